@@ -1,0 +1,45 @@
+"""nnkit: a neural-network compiler that you can see into."""
+
+from importlib import import_module
+from typing import Any
+
+from nnkit import formats, ops  # registers the dialects and the core ops
+
+# Each public name and its home. They load on first use, so that `import nnkit` needs neither JAX nor widgets.
+_HOMES = {
+    "Backend": "nnkit.backends",
+    "Declined": "nnkit.passes",
+    "Dim": "nnkit.shapes",
+    "Graph": "nnkit.ir",
+    "NNKitError": "nnkit.errors",
+    "Node": "nnkit.ir",
+    "Program": "nnkit.runtime",
+    "Value": "nnkit.ir",
+    "compare": "nnkit.diagnose",
+    "compile": "nnkit.api",
+    "emit": "nnkit.ir",
+    "explore": "nnkit.widgets",
+    "load": "nnkit.api",
+    "op": "nnkit.ops.user",
+    "optimize": "nnkit.api",
+    "parse": "nnkit.ir.parser",
+    "quantize": "nnkit.api",
+    "rule": "nnkit.passes",
+    "save": "nnkit.api",
+    "spec": "nnkit.ir.parser",
+    "to_jax": "nnkit.formats.jax",
+    "trace": "nnkit.formats.jax",
+    "zoo": "nnkit.zoo",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nnkit' has no attribute {name!r}")
+    home = import_module(_HOMES[name])
+    return home if name == "zoo" else getattr(home, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,23 @@
+"""The IR: values, nodes and graphs, how to build and lower them, and what an op is."""
+
+from nnkit.ir.annotations import Quantization, Version, annotation
+from nnkit.ir.assemble import assemble, untyped
+from nnkit.ir.builder import Builder, Names, axis_from_front, current_builder, data_symbol
+from nnkit.ir.graph import Graph, Problem, in_order
+from nnkit.ir.history import Drawable, History, Rewrite, Step
+from nnkit.ir.lowering import lower, lower_nodes, raise_problems, rebuild, with_types
+from nnkit.ir.node import Node, Origin, leaves, map_leaves
+from nnkit.ir.op import OPS, Late, Op, find_op, is_late, register
+from nnkit.ir.value import (
+    ABSENT,
+    DTYPES,
+    UNKNOWN,
+    Array,
+    DType,
+    Type,
+    Value,
+    dtype_name,
+    emit,
+    is_float,
+    is_integer,
+)

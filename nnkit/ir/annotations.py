@@ -1,0 +1,48 @@
+"""Typed side data on nodes and values: one slot per annotation class."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
+
+ANNOTATIONS: dict[str, type] = {}
+
+
+def annotation(cls: type[T]) -> type[T]:
+    """Register a frozen dataclass of plain fields, so that the text form and saved graphs keep it."""
+    ANNOTATIONS[cls.__name__] = cls
+    return cls
+
+
+class Annotated:
+    __slots__ = ()
+    annotations: tuple[object, ...]
+
+    def annotation(self, kind: type[T]) -> T | None:
+        return next((note for note in self.annotations if isinstance(note, kind)), None)
+
+    def annotated(self: Any, note: object) -> Self:  # type: ignore[misc]
+        others = tuple(old for old in self.annotations if type(old) is not type(note))
+        copy: Self = dataclasses.replace(self, annotations=(*others, note))
+        return copy
+
+
+@annotation
+@dataclass(frozen=True)
+class Quantization:
+    """An integer value stands for `(value - zero_point) * scale`, with one pair or one per index of `axis`."""
+
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int | None = None
+
+
+@annotation
+@dataclass(frozen=True)
+class Version:
+    """The version of its dialect that a source node follows, such as an ONNX opset."""
+
+    number: int

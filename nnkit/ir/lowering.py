@@ -1,0 +1,271 @@
+"""One walk that lowers source nodes to the core, infers every shape, and collects the problems.
+
+Loading, parsing, binding and late lowering at run time are all this walk. A dialect needs no shape
+rules of its own: a source node's shapes are those of the core nodes that it lowers to.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnkit.errors import GraphError, InputError, LimitError, NNKitError, ShapeError, UnsupportedError, suggest
+from nnkit.ir.builder import Builder, current_builder, data_symbol
+from nnkit.ir.graph import Graph, Problem
+from nnkit.ir.history import Step
+from nnkit.ir.node import Node, map_leaves
+from nnkit.ir.op import Late, Op, find_op
+from nnkit.ir.value import UNKNOWN, Type, Value
+from nnkit.shapes import Dim, Size, parse_size, substitute
+from nnkit.shapes.legal import check_sizes
+
+# What a lowering raises when a file's attributes or operands are not what its op's spec allows.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def lower(graph: Graph) -> Graph:
+    """The graph in core ops, with the step in its history. Nodes that cannot be lowered stay as they are."""
+    started = time.perf_counter()
+    lowered = rebuild(graph)
+    step = Step("lower", time.perf_counter() - started, lambda: with_types(graph, lowered), lambda: lowered)
+    return dataclasses.replace(lowered, history=graph.history.extended([step]))
+
+
+def with_types(source: Graph, lowered: Graph) -> Graph:
+    """A source graph with the shapes, constraints and problems that lowering it found."""
+
+    def typed(values: Sequence[Value]) -> tuple[Value, ...]:
+        found = [(v, lowered.values.get(v.name, v)) for v in values]
+        return tuple(v if v.is_constant else dataclasses.replace(new, data=None) for v, new in found)
+
+    nodes, seen = [], set(lowered.symbols)
+    for node in source.nodes:
+        outputs = typed(node.outputs)
+        names = [size.name for value in outputs for size in value.shape or () if isinstance(size, Dim)]
+        defines = tuple(dict.fromkeys(name for name in names if name and name not in seen))
+        seen.update(defines)
+        nodes.append(dataclasses.replace(node, inputs=typed(node.inputs), outputs=outputs, defines=defines))
+    return dataclasses.replace(
+        source,
+        nodes=tuple(nodes),
+        outputs=typed(source.outputs),
+        requirements=lowered.requirements,
+        problems=lowered.problems,
+    )
+
+
+def bind(graph: Graph, given: Mapping[str, Size | str]) -> Graph:
+    sizes: dict[str, Size] = {}
+    for name, size in given.items():
+        if name not in graph.symbols:
+            raise InputError(f"{graph.name!r} has no input size {name!r}. {suggest(name, graph.symbols)}")
+        if isinstance(size, str | Dim):
+            sizes[name] = parse_size(str(size))
+        elif hasattr(size, "__index__") and size >= 0:
+            sizes[name] = operator.index(size)
+        else:
+            raise InputError(f"Cannot bind {name} to {size!r}. Give a whole number from 0 up, or a name.")
+    check_sizes(graph.constraints, {name: size for name, size in sizes.items() if isinstance(size, int)})
+    bound = rebuild(graph, sizes)
+    in_source_dialect = "lower" not in (step.name for step in graph.history) and all(
+        node.dialect != "core" for node in graph.nodes
+    )
+    if in_source_dialect:
+        return with_types(dataclasses.replace(graph, inputs=bound.inputs), bound)
+    return bound
+
+
+def rebuild(graph: Graph, sizes: Mapping[str, Size] | None = None, parent: Builder | None = None) -> Graph:
+    """Lower and infer every node again, with `sizes` in place of those symbols."""
+    sizes = sizes or {}
+    with Builder(graph.name, parent) as builder:
+        reserve_names(builder, graph)
+        values = {}
+        for value in graph.inputs:
+            shape = value.shape and tuple(substitute(size, sizes) for size in value.shape)
+            values[value.name] = builder.add_input(dataclasses.replace(value, shape=shape))
+        for constraint in graph.requirements:
+            # Rewrites rely on these, even after the node that demanded one is gone.
+            if not builder.facts.assume(constraint.substituted(sizes)):
+                message = f"The sizes {dict(sizes)} break the constraint {constraint!r}."
+                builder.problems.append(Problem(constraint.node, "", "shape", message))
+        lower_nodes(graph.nodes, values, sizes)
+        outputs = [values.get(value.name, value) for value in graph.outputs]
+    spare = (*graph.spare_constants, *(value for value in values.values() if value.is_constant))
+    kept = {name: getattr(graph, name) for name in ("defaults", "metadata", "signature", "history")}
+    return builder.finish(outputs, spare_constants=spare, **kept)
+
+
+def lower_nodes(
+    nodes: Sequence[Node], values: dict[str, Value], sizes: Mapping[str, Size] | None = None
+) -> None:
+    """Lower nodes into the current builder. `values` maps their inputs by name, and gains their outputs."""
+    builder = current_builder()
+    outer = builder.stem, builder.scope, builder.origins, builder.annotations, builder.facts.node
+    try:
+        for node in nodes:
+            node = node.rewired(tuple([values.get(v.name, v) for v in node.inputs]), node.outputs)
+            builder.stem, builder.scope, builder.origins = node.name, node.scope, node.origins
+            builder.facts.node = node.name
+            if sizes:
+                node = _substituted(builder, node, sizes)
+            for value in _lower_node(builder, node):
+                values[value.name] = value
+    finally:
+        builder.stem, builder.scope, builder.origins, builder.annotations, builder.facts.node = outer
+
+
+def _lower_node(builder: Builder, node: Node) -> Sequence[Value]:
+    op = find_op(node.op)
+    if op is None:
+        return _keep(builder, node, [value.type for value in node.outputs], _unknown_op(node))
+    unknown = [Type(UNKNOWN, None)] * len(node.outputs)
+    for value in node.inputs:
+        if value.shape is None and value.dtype == UNKNOWN:  # the problem is further up
+            return _keep(builder, node, unknown)
+    marks = len(builder.nodes), len(builder.facts.constraints), len(builder.problems)
+    try:
+        try:
+            builder.reusable_symbols = list(node.defines)
+            return _adopt(builder, node, _expand(builder, op, node), marks[0])
+        except Late as late:
+            _roll_back(builder, *marks)
+            builder.reusable_symbols, builder.new_symbols = list(node.defines), []
+            types = _late_types(op, node, late)
+            return _keep(builder, dataclasses.replace(node, defines=tuple(builder.new_symbols)), types)
+    except LimitError:
+        raise
+    except (NNKitError, *_MALFORMED) as error:
+        _roll_back(builder, *marks)
+        return _keep(builder, dataclasses.replace(node, defines=()), unknown, _problem(builder, node, error))
+    finally:
+        builder.reusable_symbols = []
+
+
+def _expand(builder: Builder, op: Op, node: Node) -> Sequence[Value | None]:
+    if not op.any_rank:
+        for value in node.inputs:
+            if value.shape is None:
+                raise Late
+    if op.lower:
+        builder.annotations = ()
+        results = op.lower(node)
+    else:
+        builder.annotations = node.annotations
+        results = builder.emit(node.op, *node.inputs, **node.attrs)
+    results = [results] if isinstance(results, Value) else list(results)
+    if len(results) < len(node.outputs):
+        raise ShapeError(f"the node has {len(node.outputs)} outputs, but its op gives {len(results)}")
+    return results
+
+
+def _adopt(builder: Builder, node: Node, results: Sequence[Any], start: int) -> list[Value]:
+    """Give the results the names of the node's outputs, and their last writer the node's name."""
+    made = {value.name for new in builder.nodes[start:] for value in new.outputs}
+    renamed: dict[str, Value] = {}
+    outputs = []
+    for old, new in zip(node.outputs, results, strict=False):
+        if not new.is_constant and (new.name not in made or new.name in renamed):
+            new = builder.emit("identity", new)
+        value = new.renamed(old.name)
+        for note in old.annotations:
+            value = value.annotated(note)
+        outputs.append(value)
+        if not new.is_constant:
+            renamed[new.name] = value
+    builder.rename(start, renamed, node.name, next(iter(renamed), ""))
+    return outputs
+
+
+def _keep(builder: Builder, node: Node, types: Sequence[Type], problem: Problem | None = None) -> list[Value]:
+    outputs = [
+        Value(old.name, t.dtype, t.shape, sequence=t.sequence, annotations=old.annotations)
+        for old, t in zip(node.outputs, types, strict=True)
+    ]
+    builder.add(node.rewired(node.inputs, tuple(outputs)))
+    if problem:
+        builder.problems.append(problem)
+    for name in node.defines:
+        builder.declare_symbol(name)
+    return outputs
+
+
+def _late_types(op: Op, node: Node, late: Late) -> list[Type]:
+    """The outputs' types, with a fresh symbol for each dim that only a run can tell."""
+    types = list(op.late_types(node)) if op.late_types else [Type(v.dtype, None) for v in node.outputs]
+    for index, type_ in enumerate(types):
+        shape = late.shapes[index] if index < len(late.shapes) else type_.shape
+        if shape is not None and not type_.sequence:
+            hint = node.op.rpartition(".")[2].lower()
+            shape = tuple(data_symbol(hint) if size is None else size for size in shape)
+        types[index] = Type(type_.dtype, None if type_.sequence else shape, type_.sequence)
+    return types
+
+
+def _roll_back(builder: Builder, nodes: int, constraints: int, problems: int) -> None:
+    del builder.nodes[nodes:], builder.problems[problems:]
+    builder.facts.forget(constraints)
+
+
+def _substituted(builder: Builder, node: Node, sizes: Mapping[str, Size]) -> Node:
+    op = find_op(node.op)
+
+    def leaf(item: Any) -> Any:
+        if isinstance(item, Graph) and op and not op.lower:
+            return rebuild(item, sizes, builder)
+        return substitute(item, sizes) if isinstance(item, Dim) else item
+
+    outputs = tuple(dataclasses.replace(v, shape=map_leaves(v.shape, leaf)) for v in node.outputs)
+    attrs = {key: map_leaves(attribute, leaf) for key, attribute in node.attrs.items()}
+    return dataclasses.replace(node, outputs=outputs, attrs=attrs)
+
+
+def reserve_names(builder: Builder, graph: Graph) -> None:
+    builder.value_names.taken.update(graph.values)
+    builder.symbol_names.taken.update(graph.data_symbols)
+    for node in graph.nodes:
+        builder.node_names.taken.add(node.name)
+        for subgraph in node.subgraphs:
+            builder.symbol_names.taken.update(subgraph.symbols)
+            reserve_names(builder, subgraph)
+
+
+def _unknown_op(node: Node) -> Problem:
+    message = (
+        f"Unknown op {node.op} in node {node.name!r}. "
+        f'Fix: define it with @nk.op("{node.op}"), or cut the graph before it with outputs=.'
+    )
+    return Problem(node.name, node.op, "unknown op", message)
+
+
+def _problem(builder: Builder, node: Node, error: Exception) -> Problem:
+    from nnkit.ir.why import describe_failure
+
+    kind = "unsupported" if isinstance(error, UnsupportedError) else "shape"
+    cause = (
+        str(error) if isinstance(error, NNKitError) else f"its inputs or attributes are malformed ({error!r})"
+    )
+    return Problem(node.name, node.op, kind, describe_failure(builder, node, kind, cause))
+
+
+def raise_problems(graph: Graph) -> None:
+    """Raise everything that stops a graph from running, in one error."""
+    if not graph.problems:
+        return
+    kinds = {problem.kind for problem in graph.problems}
+    error = ShapeError if kinds == {"shape"} else GraphError if "shape" in kinds else UnsupportedError
+    unknown: dict[str, list[Problem]] = {}
+    for problem in graph.problems:
+        unknown.setdefault(problem.op if problem.kind == "unknown op" else problem.message, []).append(
+            problem
+        )
+    parts = [
+        first.message + (f" It is also in {', '.join(repr(p.node) for p in rest[:5])}" if rest else "")
+        + (f" and {len(rest) - 5} more." if len(rest) > 5 else "." if rest else "")
+        for first, *rest in unknown.values()
+    ]  # fmt: skip
+    count = f"{len(graph.problems)} problem{'s' * (len(graph.problems) > 1)}"
+    raise error(f"{graph.name!r} has {count}:\n\n" + "\n\n".join(parts))

@@ -1,0 +1,20 @@
+"""The core ops, by family. Importing this package registers them all."""
+
+from nnkit.ops import (
+    activations,
+    control,
+    conv,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    norms,
+    pooling,
+    quantization,
+    reductions,
+    resize,
+    sources,
+)
+from nnkit.ops.arrays import Arrays, JaxArrays
+from nnkit.ops.contents import partial_sizes, static, static_sizes
+from nnkit.ops.evaluate import needs_host, resolve_attrs, run_graph, run_node

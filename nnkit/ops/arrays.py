@@ -1,0 +1,80 @@
+"""The `xp` that kernels are written against: NumPy, or JAX's NumPy, with the few things that both lack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import InputError
+from nnkit.ir import DTYPES, Array
+
+
+class Arrays:
+    """NumPy for one run. Unknown attributes come from the array library, so `xp.exp` is `numpy.exp`."""
+
+    lax: Any = None  # `jax.lax` under JAX, for the kernels that need a version for each
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._library: Any = np
+        self._seed = seed
+        self._generators: dict[int, np.random.Generator] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._library, name)
+
+    def erf(self, x: Array) -> Array:
+        from scipy.special import erf
+
+        return erf(x)
+
+    def check(self, ok: Array, message: Callable[[], str]) -> None:
+        """Refuse data for which an op has no result, such as an index out of range."""
+        if not ok:
+            raise InputError(message())
+
+    def generator(self, stream: int, seed: int | None) -> np.random.Generator:
+        """Each random node has its own stream, so draws do not depend on the order in which nodes run."""
+        if stream not in self._generators:
+            seed = seed if self._seed is None else self._seed
+            self._generators[stream] = np.random.default_rng(None if seed is None else [seed % 2**64, stream])
+        return self._generators[stream]
+
+    def widen(self, x: Array) -> Array:
+        """Half-width floats as float32, for sums. The evaluator casts results back."""
+        return x.astype(np.float32) if x.dtype in (DTYPES["f16"], DTYPES["bf16"]) else x
+
+
+class JaxArrays(Arrays):
+    """JAX for one run or one trace.
+
+    Traced code cannot raise, so checks on traced data gather in `checks`. Whoever jits must return
+    `all_checks()` with the results and, if it is false, run the nodes again uncompiled for the message.
+    """
+
+    def __init__(self, seed: int | None = None, tracing: bool = False) -> None:
+        import jax
+
+        super().__init__(seed)
+        self.jax, self.lax, self._library = jax, jax.lax, jax.numpy
+        self.tracing = tracing  # whether loops become XLA's own
+        self.checks: list[Array] = []
+
+    def erf(self, x: Array) -> Array:
+        return self.lax.erf(x)
+
+    def is_traced(self, x: Array) -> bool:
+        return isinstance(x, self.jax.core.Tracer)
+
+    def check(self, ok: Array, message: Callable[[], str]) -> None:
+        if self.is_traced(ok):
+            self.checks.append(ok)
+        else:
+            super().check(ok, message)
+
+    def all_checks(self, start: int = 0) -> Array:
+        """Whether the checks from `start` on all passed. They are taken off the list."""
+        passed = self._library.all(self._library.asarray([True, *self.checks[start:]]))
+        del self.checks[start:]
+        return passed

@@ -1,0 +1,174 @@
+"""Convolution and its transpose, in any number of spatial dims."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.ir import Array, Node, Type, Value
+from nnkit.ops.activations import activate, require_activation
+from nnkit.ops.arrays import Arrays
+from nnkit.ops.define import common_dtype, core_op, require_rank
+from nnkit.ops.linear import matmul
+from nnkit.ops.movement import pad
+from nnkit.ops.windows import (
+    FIRST,
+    LAST,
+    data_perm,
+    filter_perm,
+    join_layout,
+    require_windows,
+    split_filter,
+    split_layout,
+    taps,
+)
+from nnkit.shapes import Pads, Size, equal, product, require, require_at_least, require_equal, window_count
+
+
+def _shape_rule(transposed: bool) -> Any:
+    def infer(
+        x: Value,
+        w: Value,
+        b: Value | None = None,
+        *,
+        strides: Sequence[int],
+        pads: Pads,
+        dilations: Sequence[int],
+        groups: int = 1,
+        layout: str = FIRST,
+        activation: str | None = None,
+    ) -> Type:
+        require_windows(x, layout, pads, strides=strides, dilations=dilations)
+        require_rank(w, "the filter", x.rank, x.rank)
+        require_activation(activation)
+        require_at_least(groups, 1, "there must be at least one group")
+        batch, channels, space = split_layout(x.shape, layout)
+        whole, per_group, window = split_filter(w.shape, layout)
+        taken, made = (whole, per_group * groups) if transposed else (per_group * groups, whole)
+        require_equal(channels, taken, "the input must have as many channels as the filter takes")
+        require(
+            "the groups must share the filters evenly", equal(whole % groups, 0), got=f"{whole} / {groups}"
+        )
+        if b is not None:
+            require_rank(b, "the bias", 1, 1)
+            require_equal(b.shape[0], made, "the bias must hold one value per output channel")
+        space = tuple(map(_spread if transposed else window_count, space, window, strides, dilations, pads))
+        return Type(common_dtype(x, w, b), join_layout(batch, made, space, layout))
+
+    return infer
+
+
+def _spread(size: Size, window: Size, stride: int, dilation: int, crop: tuple[Size, Size]) -> Size:
+    require_at_least(size, 1, "a transposed convolution needs at least one cell on each axis")
+    result = (size - 1) * stride + (window - 1) * dilation + 1 - crop[0] - crop[1]
+    require_at_least(result, 1, "the pads of a transposed convolution must leave at least one cell")
+    return result
+
+
+def _flops(node: Node) -> Size:
+    _, per_group, window = split_filter(node.inputs[1].shape, node.attrs["layout"])
+    cells = node.output.size if node.op == "conv" else node.inputs[0].size
+    return 2 * cells * product((per_group, *window))
+
+
+@core_op("conv", "conv", _shape_rule(transposed=False), flops=_flops)
+def conv(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | None, **attrs: Any) -> Array:
+    """Cross-correlation with zero padding, then bias and activation.
+
+    The filter is [out, in / groups, *window] with channels first, and [*window, in / groups, out] last.
+    """
+    y = _xla_conv(xp, x, w, **attrs) if xp.lax else _numpy_conv(xp, xp.widen(x), xp.widen(w), **attrs)
+    return _finish(xp, y, b, attrs["layout"], activation)
+
+
+@core_op("conv_transpose", "conv", _shape_rule(transposed=True), flops=_flops)
+def conv_transpose(
+    xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: Any, **attrs: Any
+) -> Array:
+    """The gradient of `conv` with respect to its input. `pads` crop the result, and negative ones extend it.
+
+    The filter is [in, out / groups, *window] with channels first, and [*window, out / groups, in] last.
+    """
+    run = _xla_conv_transpose if xp.lax else _numpy_conv_transpose
+    return _finish(xp, run(xp, x, w, **attrs), b, attrs["layout"], activation)
+
+
+def _finish(xp: Arrays, y: Array, bias: Array, layout: str, activation: str | None) -> Array:
+    if bias is not None:
+        y = y + (bias if layout == LAST else bias.reshape(bias.shape + (1,) * (y.ndim - 2)))
+    return activate(xp, y, activation)
+
+
+def _xla_conv(
+    xp: Arrays, x: Array, w: Array, *, strides: Any, pads: Any, dilations: Any, groups: int, layout: str,
+    spread: Any = None,
+) -> Array:  # fmt: skip
+    def axes(perm: Any) -> tuple[int, ...]:
+        return tuple(range(x.ndim)) if layout == FIRST else perm(x.ndim, FIRST)
+
+    numbers = xp.lax.ConvDimensionNumbers(axes(data_perm), axes(filter_perm), axes(data_perm))
+    return xp.lax.conv_general_dilated(x, w, strides, pads, spread, dilations, numbers, groups)
+
+
+def _xla_conv_transpose(
+    xp: Arrays, x: Array, w: Array, *, strides: Any, pads: Any, dilations: Any, groups: int, layout: str
+) -> Array:
+    """A plain conv of the spread-out input, with the filter mirrored and its channel axes swapped."""
+    w = xp.transpose(w, filter_perm(w.ndim, FIRST)) if layout == LAST else w
+    taken, per_group, *window = w.shape
+    w = xp.swapaxes(w.reshape(groups, taken // groups, per_group, *window), 1, 2)
+    w = xp.flip(w.reshape(groups * per_group, taken // groups, *window), tuple(range(2, x.ndim)))
+    w = xp.transpose(w, filter_perm(w.ndim, LAST)) if layout == LAST else w
+    pads = [((k - 1) * d - a, (k - 1) * d - b) for k, d, (a, b) in zip(window, dilations, pads, strict=True)]
+    ones = (1,) * len(window)
+    return _xla_conv(
+        xp, x, w, strides=ones, pads=pads, dilations=dilations, groups=groups, layout=layout, spread=strides
+    )
+
+
+def _numpy_conv(
+    xp: Arrays, x: Array, w: Array, *, strides: Any, pads: Any, dilations: Any, groups: int, layout: str
+) -> Array:
+    """Copy what each cell of the window sees side by side, and let one matrix product do the sums."""
+    if layout == LAST and groups > 1:
+        x, w = x.transpose(data_perm(x.ndim, FIRST)), w.transpose(filter_perm(w.ndim, FIRST))
+        y = _numpy_conv(
+            xp, x, w, strides=strides, pads=pads, dilations=dilations, groups=groups, layout=FIRST
+        )
+        return y.transpose(data_perm(y.ndim, LAST))
+    batch, _, space = split_layout(x.shape, layout)
+    made, per_group, window = split_filter(w.shape, layout)
+    counts: Any = tuple(map(window_count, space, window, strides, dilations, pads))
+    x = pad(xp, x, pads=join_layout((0, 0), (0, 0), pads, layout))
+    seen = [
+        x[join_layout(slice(None), slice(None), at, layout)]
+        for _, at in taps(window, counts, strides, dilations)
+    ]
+    depth = per_group * len(seen)
+    if layout == LAST:
+        return matmul(xp, np.concatenate(seen, -1) if len(seen) > 1 else seen[0], w.reshape(depth, made))
+    columns = (np.stack(seen, 2) if len(seen) > 1 else seen[0]).reshape(
+        batch, groups, depth, math.prod(counts)
+    )
+    return matmul(xp, w.reshape(groups, made // groups, depth), columns).reshape(batch, made, *counts)
+
+
+def _numpy_conv_transpose(
+    xp: Arrays, x: Array, w: Array, *, strides: Any, pads: Any, dilations: Any, groups: int, layout: str
+) -> Array:
+    """One matrix product gives what each cell of the window adds, and those are summed in place."""
+    if layout == LAST:
+        x, w = x.transpose(data_perm(x.ndim, FIRST)), w.transpose(filter_perm(w.ndim, FIRST))
+    (batch, taken, *space), (_, per_group, *window) = x.shape, w.shape
+    rows = w.reshape(groups, taken // groups, per_group * math.prod(window)).swapaxes(1, 2)
+    parts = matmul(xp, rows, x.reshape(batch, groups, taken // groups, math.prod(space)))
+    parts = parts.reshape(batch, groups * per_group, *window, *space)
+    whole: Any = map(_spread, space, window, strides, dilations, [(0, 0)] * len(space))
+    y = np.zeros((batch, groups * per_group, *whole), parts.dtype)
+    for cell, at in taps(window, space, strides, dilations):
+        y[:, :, *at] += parts[:, :, *cell]
+    y = pad(xp, y, pads=((0, 0), (0, 0), *((-before, -after) for before, after in pads)))
+    return y.transpose(data_perm(y.ndim, LAST)) if layout == LAST else y

@@ -1,0 +1,154 @@
+"""Ops that work element by element, with NumPy's broadcasting and no promotion between dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import ShapeError
+from nnkit.ir import DTYPES, Array, DType, Type, Value, dtype_name, is_float, is_integer
+from nnkit.ops import contents
+from nnkit.ops.arrays import Arrays
+from nnkit.ops.contents import MOVES, each
+from nnkit.ops.define import common_dtype, core_op, float_dtype, per_element, unchanged
+from nnkit.shapes import broadcast_shapes
+
+
+def _of_floats(x: Value) -> Type:
+    return Type(float_dtype(x), x.shape)
+
+
+def _binary(a: Value, b: Value) -> Type:
+    return Type(common_dtype(a, b), broadcast_shapes(a.shape, b.shape))
+
+
+def _comparison(a: Value, b: Value) -> Type:
+    return Type(DTYPES["bool"], _binary(a, b).shape)
+
+
+def _bits(x: Value) -> Type:
+    if x.dtype.kind not in "biu":
+        raise ShapeError(f"the input must hold booleans or integers, not {dtype_name(x.dtype)}")
+    return x.type
+
+
+def _binary_bits(a: Value, b: Value) -> Type:
+    _bits(a)
+    return _binary(a, b)
+
+
+def _elementwise(name: str, infer: Callable[..., Type], symbolic: Any = None, doc: str = "") -> Any:
+    return core_op(
+        name, "elementwise", infer, symbolic=symbolic and each(symbolic), doc=doc, flops=per_element(1)
+    )
+
+
+def _from_library(
+    name: str, function: str, infer: Callable[..., Type], doc: str, symbolic: Any = None
+) -> None:
+    _elementwise(name, infer, symbolic, doc)(lambda xp, *arrays: getattr(xp, function)(*arrays))
+
+
+for _name in ("exp", "expm1", "log", "log1p", "sqrt", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _from_library(_name, _name, _of_floats, f"`{_name}(x)`.")
+for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _from_library(f"a{_name}", f"arc{_name}", _of_floats, f"The inverse of `{_name}`.")
+_from_library("neg", "negative", unchanged, "`-x`.", contents.neg)
+_from_library("abs", "abs", unchanged, "The magnitude.", contents.absolute)
+_from_library("sign", "sign", unchanged, "-1, 0 or 1.")
+_from_library("floor", "floor", unchanged, "Rounds down.", contents.floor)
+_from_library("ceil", "ceil", unchanged, "Rounds up.", contents.ceil)
+_from_library("round", "round", unchanged, "Rounds to the nearest whole number, and ties to the even one.")
+_from_library("not", "invert", _bits, "Logical for booleans, bitwise for integers.")
+_from_library("and", "bitwise_and", _binary_bits, "Logical for booleans, bitwise for integers.")
+_from_library("or", "bitwise_or", _binary_bits, "Logical for booleans, bitwise for integers.")
+_from_library("xor", "bitwise_xor", _binary_bits, "Logical for booleans, bitwise for integers.")
+_from_library("shift_left", "left_shift", _binary_bits, "`a << b`.")
+_from_library("shift_right", "right_shift", _binary_bits, "`a >> b`, keeping the sign of signed integers.")
+_from_library("add", "add", _binary, "`a + b`.", contents.add)
+_from_library("sub", "subtract", _binary, "`a - b`.", contents.sub)
+_from_library("mul", "multiply", _binary, "`a * b`.", contents.mul)
+_from_library("rem", "fmod", _binary, "The remainder with the sign of `a`.", contents.rem)
+_from_library("mod", "mod", _binary, "The remainder with the sign of `b`.", contents.mod)
+_from_library("maximum", "maximum", _binary, "The larger; NaN if either is.", contents.larger)
+_from_library("minimum", "minimum", _binary, "The smaller; NaN if either is.", contents.smaller)
+_from_library("equal", "equal", _comparison, "`a == b`.", contents.is_equal)
+_from_library("less", "less", _comparison, "`a < b`.", contents.is_less)
+_from_library("less_equal", "less_equal", _comparison, "`a <= b`.", contents.is_less_equal)
+
+
+@_elementwise("rsqrt", _of_floats)
+def rsqrt(xp: Arrays, x: Array) -> Array:
+    """`1 / sqrt(x)`."""
+    return xp.lax.rsqrt(x) if xp.lax else 1 / np.sqrt(xp.widen(x))
+
+
+@_elementwise("div", _binary, contents.div)
+def div(xp: Arrays, a: Array, b: Array) -> Array:
+    """`a / b`. Integers round toward zero."""
+    if not is_integer(a.dtype):
+        return xp.divide(a, b)
+    return xp.lax.div(*xp.broadcast_arrays(a, b)) if xp.lax else (a - np.fmod(a, b)) // b
+
+
+@_elementwise("pow", _binary)
+def power(xp: Arrays, a: Array, b: Array) -> Array:
+    """`a ** b`. Integers round toward zero."""
+    if a.dtype.kind != "i":
+        return xp.power(a, b)
+    return xp.where((b < 0) & (xp.abs(a) != 1), 0, xp.power(a, xp.abs(b)))
+
+
+def _where_type(condition: Value, yes: Value, no: Value) -> Type:
+    if condition.dtype != bool:
+        raise ShapeError(f"the condition must hold booleans, not {dtype_name(condition.dtype)}")
+    return Type(common_dtype(yes, no), broadcast_shapes(condition.shape, yes.shape, no.shape))
+
+
+@core_op("where", "elementwise", _where_type, symbolic=contents.choose, flops=per_element(1))
+def where(xp: Arrays, condition: Array, yes: Array, no: Array) -> Array:
+    """`yes` where the condition holds, else `no`."""
+    return xp.where(condition, yes, no)
+
+
+def _clip_type(x: Value, *, low: float | None = None, high: float | None = None) -> Type:
+    return x.type
+
+
+@_elementwise("clip", _clip_type)
+def clip(xp: Arrays, x: Array, *, low: float | None, high: float | None) -> Array:
+    """`min(max(x, low), high)`. A bound of None is no bound."""
+    x = x if low is None else xp.maximum(x, np.asarray(low, x.dtype))
+    return x if high is None else xp.minimum(x, np.asarray(high, x.dtype))
+
+
+def _cast_type(x: Value, *, dtype: DType) -> Type:
+    return Type(dtype, x.shape)
+
+
+@core_op("cast", "elementwise", _cast_type, symbolic=each(contents.cast))
+def cast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
+    """Converts. Floats round toward zero, and integers that do not fit keep their low bits."""
+    if is_float(x.dtype) and is_integer(dtype) and dtype.itemsize < 4:
+        x = x.astype(np.int32)  # alone, XLA would saturate where C wraps around
+    return x.astype(dtype)
+
+
+def _bitcast_type(x: Value, *, dtype: DType) -> Type:
+    if dtype.itemsize != x.dtype.itemsize:
+        raise ShapeError(f"{dtype_name(x.dtype)} and {dtype_name(dtype)} must have the same width")
+    return Type(dtype, x.shape)
+
+
+@core_op("bitcast", "elementwise", _bitcast_type)
+def bitcast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
+    """The same bits, read as another dtype of the same width."""
+    return x.view(dtype)
+
+
+@core_op("identity", "movement", unchanged, symbolic=MOVES, any_rank=True)
+def identity(xp: Arrays, x: Array) -> Array:
+    """The input under another name."""
+    return x

@@ -1,0 +1,142 @@
+"""The small evaluator: one node, or one graph node by node, on NumPy or JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import InputError, UnsupportedError
+from nnkit.ir import Array, Graph, Node, Op, Value, find_op, is_late, map_leaves, raise_problems, rebuild
+from nnkit.ops.arrays import Arrays
+from nnkit.shapes import Dim, evaluate
+from nnkit.shapes.legal import check_sizes, read_sizes
+
+
+class Body:
+    """A subgraph as a control-flow kernel sees it: a function that knows the outer sizes."""
+
+    def __init__(self, graph: Graph, sizes: dict[str, int]) -> None:
+        self.graph = graph
+        own = {*graph.data_symbols}
+        self.sizes = {name: size for name, size in sizes.items() if name not in own}
+
+    @property
+    def traceable(self) -> bool:
+        return self.sizes.keys() >= set(self.graph.symbols) and _is_traceable(self.graph)
+
+    def __call__(self, xp: Arrays, *arrays: Array) -> list[Array]:
+        return run_graph(xp, self.graph, arrays, dict(self.sizes))
+
+
+def needs_host(node: Node) -> bool:
+    """Whether a node needs real arrays, so that it cannot be traced into a compiled stage."""
+    op = find_op(node.op)
+    if op is None or op.on_host or node.defines or is_late(node):
+        return True
+    if any(value.sequence or value.shape is None for value in (*node.inputs, *node.outputs)):
+        return True
+    return not all(map(_is_traceable, node.subgraphs))
+
+
+def _is_traceable(graph: Graph) -> bool:
+    # A subgraph's own constraints hold only if it runs, which a trace cannot know.
+    return not graph.requirements and not any(map(needs_host, graph.nodes))
+
+
+def resolve_attrs(node: Node, sizes: dict[str, int]) -> dict[str, Any]:
+    """A node's attributes as its kernel takes them: dims as numbers, and subgraphs as functions."""
+
+    def resolve(leaf: Any) -> Any:
+        if type(leaf) is Dim:
+            return evaluate(leaf, sizes)
+        return Body(leaf, sizes) if type(leaf) is Graph else leaf
+
+    return {key: map_leaves(attribute, resolve) for key, attribute in node.attrs.items()}
+
+
+def run_node(
+    xp: Arrays, node: Node, arrays: Sequence[Array], sizes: dict[str, int], op: Op | None = None
+) -> list[Array]:
+    """Run one node. The sizes that it finds in its results are added to `sizes`."""
+    op = op or find_op(node.op)
+    if op is None:
+        raise UnsupportedError(f'Node {node.name!r} cannot run. Define its op with @nk.op("{node.op}").')
+    if is_late(node):
+        results = _run_late(xp, node, arrays, sizes)
+    elif op.kernel is None:
+        raise UnsupportedError(f"Node {node.name!r} cannot run: {node.op} has a shape rule but no kernel.")
+    else:
+        try:
+            results = op.kernel(xp, *arrays, **resolve_attrs(node, sizes))
+        except InputError as error:
+            raise InputError(f"In node {node.name!r} ({node.op}): {error}") from None
+        results = results if isinstance(results, tuple) else [results]
+        results = [_typed(xp, array, value) for value, array in zip(node.outputs, results, strict=False)]
+    if node.defines:
+        for value, array in zip(node.outputs, results, strict=True):
+            if value.shape and not value.sequence:
+                found = zip(map(str, value.shape), array.shape, strict=True)
+                sizes.update((name, size) for name, size in found if name in node.defines)
+    return results
+
+
+def run_graph(
+    xp: Arrays, graph: Graph, arrays: Sequence[Array], sizes: dict[str, int] | None = None
+) -> list[Array]:
+    """Run a graph on arrays of its inputs' dtypes. Each value is freed after its last use."""
+    sizes = {} if sizes is None else sizes
+    fed = list(zip(graph.inputs, arrays, strict=True))
+    read_sizes([(v.name, v.shape, np.shape(array)) for v, array in fed if not v.sequence], sizes)
+    check_sizes(graph.requirements, sizes)
+    live = {value.name: array for value, array in fed}
+    last_reader = {value.name: node for node in graph.nodes for value in node.inputs}
+    for value in graph.outputs:
+        last_reader.pop(value.name, None)
+
+    def read(values: Sequence[Value]) -> list[Array]:
+        return [value.data if value.is_constant else live[value.name] for value in values]
+
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            results = run_node(xp, node, read(node.inputs), sizes)
+            live.update(zip((value.name for value in node.outputs), results, strict=True))
+            if node.defines:
+                check_sizes(graph.requirements, sizes)
+            for value in node.inputs:
+                if last_reader.get(value.name) is node:
+                    live.pop(value.name, None)
+    return read(graph.outputs)
+
+
+def _typed(xp: Arrays, array: Array, value: Value) -> Array:
+    if value.sequence:
+        return array
+    if isinstance(array, np.ndarray | np.generic) or not xp.lax:
+        return np.asarray(array, value.dtype)
+    return array if array.dtype == value.dtype else array.astype(value.dtype)
+
+
+def _run_late(xp: Arrays, node: Node, arrays: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+    """Lower a node now that its inputs are known, and run what it lowers to."""
+    operands, fed = [], {}
+    for value, array in zip(node.inputs, arrays, strict=True):
+        if value.sequence:
+            operands.append(value)
+            fed[value] = array
+        elif xp.lax and xp.is_traced(array):
+            operands.append(Value(value.name, array.dtype, array.shape))
+            fed[operands[-1]] = array
+        else:
+            operands.append(value if value.is_constant else Value.constant(value.name, array))
+    alone = Node(node.name, node.op, tuple(operands), node.outputs, node.attrs, annotations=node.annotations)
+    known = {name: size for name, size in sizes.items() if name not in node.defines}
+    lowered = rebuild(Graph(node.name, tuple(fed), (alone,), node.outputs), known)
+    raise_problems(lowered)
+    if any(new.name == node.name and new.op == node.op and is_late(new) for new in lowered.nodes):
+        raise UnsupportedError(
+            f"Node {node.name!r} ({node.op}) needs an operand's value to find its shape, and that value is "
+            "not known while JAX traces. Make the operand a constant, or run the graph with nk.compile."
+        )
+    return run_graph(xp, lowered, list(fed.values()), known)

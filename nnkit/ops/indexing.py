@@ -1,0 +1,164 @@
+"""Ops that read or write at indices held in a tensor. Negative indices count from the end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import ShapeError
+from nnkit.ir import Array, DType, Type, Value, dtype_name, is_integer
+from nnkit.ops.arrays import Arrays
+from nnkit.ops.contents import elements
+from nnkit.ops.define import common_dtype, core_op, require_choice, require_rank
+from nnkit.shapes import Dim, require_at_least, require_same_shape
+
+_COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _require_indices(indices: Value) -> None:
+    if not is_integer(indices.dtype):
+        raise ShapeError(f"indices must be integers, not {dtype_name(indices.dtype)}")
+
+
+def _from_front(xp: Arrays, indices: Array, size: int) -> Array:
+    """Indices that count from the front. One that is out of range is an error, where XLA would clamp it."""
+    if isinstance(indices, np.ndarray):
+        xp = Arrays()  # constant indices are settled now, and not in the compiled code
+    if indices.dtype.itemsize < 4:
+        indices = indices.astype(np.int32)
+    fits = indices < size if indices.dtype.kind == "u" else (indices >= -size) & (indices < size)
+
+    def message() -> str:
+        worst = np.asarray(indices)[~np.asarray(fits)].flat[0]
+        return f"index {worst} is out of range for an axis of size {size}. Keep the indices below {size}."
+
+    xp.check(xp.all(fits), message)
+    return xp.where(indices < 0, indices + size, indices)
+
+
+def _gather_type(x: Value, indices: Value, *, axis: int) -> Type:
+    _require_indices(indices)
+    fixed = indices.data if indices.is_constant else indices.contents
+    for index in (
+        () if fixed is None or not fixed.size else fixed.flat if fixed.dtype == object else _ends(fixed)
+    ):
+        if isinstance(index, int | Dim):
+            require_at_least(x.shape[axis], index + 1, "the axis must be long enough to hold each index")
+            require_at_least(x.shape[axis], -index, "the axis must be long enough to hold each index")
+    return Type(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def _ends(array: Array) -> tuple[int, int]:
+    return int(array.min()), int(array.max())
+
+
+def _gather_contents(inputs: Sequence[Value], attrs: Mapping[str, Any], dtype: DType) -> Array:
+    x, indices = inputs
+    if indices.contents is None or indices.contents.dtype == object:
+        return None
+    return gather(Arrays(), elements(x), indices.contents, **attrs)
+
+
+@core_op("gather", "indexing", _gather_type, symbolic=_gather_contents)
+def gather(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
+    """Whole slices of `x` along an axis, like `numpy.take`."""
+    indices = _from_front(xp, indices, x.shape[axis])
+    if not x.shape[axis]:
+        return xp.zeros((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+    return xp.take(x, indices, axis)
+
+
+def _gather_elements_type(x: Value, indices: Value, *, axis: int) -> Type:
+    _require_indices(indices)
+    require_rank(indices, "the indices", x.rank, x.rank)
+    for other in range(x.rank):
+        if other != axis:
+            require_at_least(x.shape[other], indices.shape[other], "the indices must not reach past the data")
+    return Type(x.dtype, indices.shape)
+
+
+def _element_index(xp: Arrays, x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
+    grid[axis] = _from_front(xp, indices, x.shape[axis])
+    return tuple(grid)
+
+
+@core_op("gather_elements", "indexing", _gather_elements_type)
+def gather_elements(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
+    """One element of `x` per index, like `numpy.take_along_axis`."""
+    return _read(xp, x, _element_index(xp, x, indices, axis))
+
+
+def _gather_nd_type(x: Value, indices: Value, *, batch_dims: int = 0) -> Type:
+    _require_indices(indices)
+    require_rank(indices, "the indices", batch_dims + 1)
+    depth = indices.shape[-1]
+    if type(depth) is not int or not 1 <= depth <= x.rank - batch_dims:
+        raise ShapeError(
+            f"the indices' last dim must be a number from 1 to {x.rank - batch_dims}, not {depth}"
+        )
+    require_same_shape(x.shape[:batch_dims], indices.shape[:batch_dims], "the batch dims must be equal")
+    return Type(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
+
+
+def _nd_index(xp: Arrays, x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    depth = range(indices.shape[-1])
+    return (*batch, *(_from_front(xp, indices[..., i], x.shape[batch_dims + i]) for i in depth))
+
+
+@core_op("gather_nd", "indexing", _gather_nd_type)
+def gather_nd(xp: Arrays, x: Array, indices: Array, *, batch_dims: int) -> Array:
+    """Slices of `x` at the coordinates in the last axis of `indices`, after `batch_dims` shared axes."""
+    return _read(xp, x, _nd_index(xp, x, indices, batch_dims))
+
+
+def _read(xp: Arrays, x: Array, index: tuple[Array, ...]) -> Array:
+    if not x.size:  # JAX refuses to index an empty array, even with no indices
+        return xp.zeros((*np.broadcast_shapes(*map(np.shape, index)), *x.shape[len(index) :]), x.dtype)
+    return xp.asarray(x)[index]
+
+
+def _scatter_type(x: Value, read: Type, updates: Value, combine: str) -> Type:
+    require_choice(combine, "combine", ("set", *_COMBINERS))
+    require_same_shape(read.shape, updates.shape, "the updates must have the shape that the indices select")
+    return Type(common_dtype(x, updates), x.shape)
+
+
+def _scatter_elements_type(
+    x: Value, indices: Value, updates: Value, *, axis: int, combine: str = "set"
+) -> Type:
+    return _scatter_type(x, _gather_elements_type(x, indices, axis=axis), updates, combine)
+
+
+@core_op("scatter_elements", "indexing", _scatter_elements_type)
+def scatter_elements(
+    xp: Arrays, x: Array, indices: Array, updates: Array, *, axis: int, combine: str
+) -> Array:
+    """`x` with updates where `gather_elements` would read. `combine` is set, add, mul, max or min."""
+    return _write(xp, x, _element_index(xp, x, indices, axis), updates, combine)
+
+
+def _scatter_nd_type(x: Value, indices: Value, updates: Value, *, combine: str = "set") -> Type:
+    return _scatter_type(x, _gather_nd_type(x, indices), updates, combine)
+
+
+@core_op("scatter_nd", "indexing", _scatter_nd_type)
+def scatter_nd(xp: Arrays, x: Array, indices: Array, updates: Array, *, combine: str) -> Array:
+    """`x` with updates where `gather_nd` would read. `combine` is set, add, mul, max or min."""
+    return _write(xp, x, _nd_index(xp, x, indices, 0), updates, combine)
+
+
+def _write(xp: Arrays, x: Array, index: tuple[Array, ...], updates: Array, combine: str) -> Array:
+    if not updates.size or not x.size:
+        return x
+    if xp.lax:
+        return getattr(xp.asarray(x).at[index], "multiply" if combine == "mul" else combine)(updates)
+    result = np.array(x)
+    if combine == "set":
+        result[index] = updates
+    else:
+        _COMBINERS[combine].at(result, index, updates)
+    return result

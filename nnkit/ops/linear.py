@@ -1,0 +1,131 @@
+"""Matrix products, and the composites made of them."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import ShapeError
+from nnkit.ir import Array, Node, Type, Value, emit, is_integer
+from nnkit.ops.activations import activate, emit_activation, require_activation
+from nnkit.ops.arrays import Arrays
+from nnkit.ops.define import common_dtype, core_op, float_dtype, require_rank
+from nnkit.ops.norms import softmax
+from nnkit.shapes import Size, broadcast_shapes, product, require_equal
+
+
+def _matmul_type(a: Value, b: Value) -> Type:
+    require_rank(a, "the left matrix", 1)
+    require_rank(b, "the right matrix", 1)
+    rows = b.shape[-2] if b.rank > 1 else b.shape[0]
+    require_equal(a.shape[-1], rows, "the left matrix must have as many columns as the right has rows")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return Type(common_dtype(a, b), (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ())))
+
+
+def _matmul_flops(node: Node) -> Size:
+    return 2 * node.output.size * node.inputs[0].shape[-1]  # type: ignore[no-any-return]
+
+
+@core_op("matmul", "matmul", _matmul_type, flops=_matmul_flops)
+def matmul(xp: Arrays, a: Array, b: Array) -> Array:
+    """NumPy's `a @ b`, with its batch axes and vectors."""
+    if xp.lax:
+        return xp.matmul(a, b)
+    if is_integer(a.dtype) and a.size and b.size and _magnitude(a) * _magnitude(b) * a.shape[-1] < 2**53:
+        return matmul(xp, a.astype(np.float64), b.astype(np.float64)).astype(np.int64)  # exact, and BLAS
+    a, b = xp.widen(a), xp.widen(b)
+    if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
+        return (a.reshape(math.prod(a.shape[:-1]), b.shape[0]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.matmul(a, b)
+
+
+def _magnitude(x: Array) -> int:
+    return max(int(x.max()), -int(x.min()))
+
+
+def _linear_type(x: Value, w: Value, b: Value | None = None, *, activation: str | None = None) -> Type:
+    require_rank(x, "x", 1)
+    require_rank(w, "the weights", 2, 2)
+    require_activation(activation)
+    require_equal(x.shape[-1], w.shape[0], "the last dim of x must equal the first dim of the weights")
+    if b is not None:
+        require_rank(b, "the bias", 1, 1)
+        require_equal(b.shape[0], w.shape[1], "the bias must hold one value per column of the weights")
+    return Type(common_dtype(x, w, b), (*x.shape[:-1], w.shape[1]))
+
+
+def _linear_parts(x: Value, w: Value, b: Value | None = None, *, activation: str | None) -> Value:
+    return emit_activation(x @ w if b is None else x @ w + b, activation)
+
+
+@core_op("linear", "matmul", _linear_type, flops=_matmul_flops, decompose=_linear_parts)
+def linear(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | None) -> Array:
+    """`activation(x @ w + b)`, for `w` of shape [in, out]. The bias may be left out."""
+    y = matmul(xp, x, w)
+    return activate(xp, y if b is None else y + b, activation)
+
+
+def _einsum_sizes(operands: tuple[Value, ...], equation: str) -> dict[str, Size]:
+    if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]*", equation):
+        raise ShapeError(f"the equation must be letters with an explicit '->', not {equation!r}")
+    terms = equation.partition("->")[0].split(",")
+    if [len(term) for term in terms] != [operand.rank for operand in operands]:
+        raise ShapeError(f"the equation {equation!r} must have one letter for each axis of each input")
+    sizes: dict[str, Size] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        for letter, size in zip(term, operand.shape, strict=True):
+            sizes[letter] = require_equal(sizes.get(letter, size), size, f"all axes {letter!r} must be equal")
+    return sizes
+
+
+def _einsum_type(*operands: Value, equation: str) -> Type:
+    sizes, result = _einsum_sizes(operands, equation), equation.partition("->")[2]
+    if len(set(result)) != len(result) or not sizes.keys() >= set(result):
+        raise ShapeError(f"each letter of the result in {equation!r} must come once, and from an input")
+    return Type(common_dtype(*operands), tuple(sizes[letter] for letter in result))
+
+
+def _einsum_flops(node: Node) -> Size:
+    return len(node.inputs) * product(_einsum_sizes(node.inputs, node.attrs["equation"]).values())
+
+
+@core_op("einsum", "matmul", _einsum_type, flops=_einsum_flops)
+def einsum(xp: Arrays, *operands: Array, equation: str) -> Array:
+    """An Einstein sum with an explicit result, and neither an ellipsis nor broadcasting."""
+    return xp.einsum(equation, *(operands if xp.lax else map(xp.widen, operands)), optimize=True)
+
+
+def _attention_type(q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float) -> Type:
+    for value, role in ((q, "the queries"), (k, "the keys"), (v, "the values")):
+        require_rank(value, role, 2)
+    require_equal(q.shape[-1], k.shape[-1], "queries and keys must have the same width")
+    scores = (*broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
+    *batch, queries, keys = broadcast_shapes(scores, mask.shape if mask else ())
+    require_equal(keys, v.shape[-2], "there must be as many values as keys")
+    return Type(
+        float_dtype(q, k, v, mask), (*broadcast_shapes(tuple(batch), v.shape[:-2]), queries, v.shape[-1])
+    )
+
+
+def _attention_flops(node: Node) -> Size:
+    q, k, v = node.inputs[:3]
+    scores = product(node.output.shape[:-1]) * k.shape[-2]
+    return scores * (2 * q.shape[-1] + 2 * v.shape[-1] + 5)  # type: ignore[no-any-return]
+
+
+def _attention_parts(q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float) -> Any:
+    scores = q @ emit("transpose", k, perm=(*range(k.rank - 2), k.rank - 1, k.rank - 2))
+    scores = scores if scale == 1 else scores * scale
+    return emit("softmax", scores if mask is None else scores + mask, axis=-1) @ v
+
+
+@core_op("attention", "attention", _attention_type, flops=_attention_flops, decompose=_attention_parts)
+def attention(xp: Arrays, q: Array, k: Array, v: Array, mask: Array = None, *, scale: float) -> Array:
+    """`softmax(q @ kᵀ * scale + mask) @ v`, on the last two axes. The mask may be left out."""
+    scores = matmul(xp, q, xp.swapaxes(k, -1, -2)) * scale
+    weights = softmax(xp, scores if mask is None else scores + mask, axis=-1)
+    return matmul(xp, weights.astype(v.dtype), v)

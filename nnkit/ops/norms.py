@@ -1,0 +1,117 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.ir import DTYPES, Array, Type, Value, emit
+from nnkit.ops.arrays import Arrays
+from nnkit.ops.define import core_op, float_dtype, per_element, require_distinct, require_rank
+from nnkit.ops.reductions import reduce_max, reduce_mean
+from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
+
+
+def _softmax_type(x: Value, *, axis: int) -> Type:
+    return Type(float_dtype(x), x.shape)
+
+
+def _softmax_parts(x: Value, *, axis: int) -> Any:
+    powers = emit("exp", x - emit("reduce_max", x, axes=(axis,), keepdims=True))
+    return powers / emit("reduce_sum", powers, axes=(axis,), keepdims=True)
+
+
+def _below_maximum(xp: Arrays, x: Array, axis: int) -> Array:
+    x = xp.widen(x)
+    top = reduce_max(xp, x, axes=(axis,), keepdims=True)
+    return x - (xp.lax.stop_gradient(top) if xp.lax else top)
+
+
+@core_op("softmax", "norm", _softmax_type, flops=per_element(5), decompose=_softmax_parts)
+def softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
+    """`exp(x)`, scaled to sum to 1 along an axis."""
+    powers = xp.exp(_below_maximum(xp, x, axis))
+    return powers / xp.sum(powers, axis=axis, keepdims=True)
+
+
+def _log_softmax_parts(x: Value, *, axis: int) -> Any:
+    x = x - emit("reduce_max", x, axes=(axis,), keepdims=True)
+    return x - emit("log", emit("reduce_sum", emit("exp", x), axes=(axis,), keepdims=True))
+
+
+@core_op("log_softmax", "norm", _softmax_type, flops=per_element(5), decompose=_log_softmax_parts)
+def log_softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
+    """The logarithm of `softmax`, without its underflow."""
+    x = _below_maximum(xp, x, axis)
+    return x - xp.log(xp.sum(xp.exp(x), axis=axis, keepdims=True))
+
+
+def _norm_type(
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    *,
+    axes: Sequence[int],
+    epsilon: float = 1e-5,
+) -> Type:
+    require_distinct(axes)
+    for value in filter(None, (scale, bias)):
+        require_same_shape(
+            broadcast_shapes(x.shape, value.shape), x.shape, "scale and bias must not enlarge x"
+        )
+    return Type(float_dtype(x, scale, bias), x.shape)
+
+
+def _norm_parts(centred: bool) -> Any:
+    def parts(x: Value, scale: Any = None, bias: Any = None, *, axes: Sequence[int], epsilon: float) -> Any:
+        y = emit("cast", x, dtype=DTYPES["f32"]) if x.dtype.itemsize < 4 else x
+        y = y - emit("reduce_mean", y, axes=axes, keepdims=True) if centred else y
+        y = y / emit("sqrt", emit("reduce_mean", y * y, axes=axes, keepdims=True) + epsilon)
+        y = y if y.dtype == x.dtype else emit("cast", y, dtype=x.dtype)
+        y = y if scale is None else y * scale
+        return y if bias is None else y + bias
+
+    return parts
+
+
+@core_op("rms_norm", "norm", _norm_type, flops=per_element(4), decompose=_norm_parts(centred=False))
+def rms_norm(
+    xp: Arrays, x: Array, scale: Array = None, bias: Array = None, *, axes: Any, epsilon: float
+) -> Array:
+    """`x / sqrt(mean(x²) + epsilon) * scale + bias` over `axes`. Scale and bias broadcast, or are left out."""
+    x = xp.widen(x)
+    y = x * (1 / xp.sqrt(reduce_mean(xp, x * x, axes=axes, keepdims=True) + epsilon))
+    y = y if scale is None else y * scale
+    return y if bias is None else y + bias
+
+
+@core_op("layer_norm", "norm", _norm_type, flops=per_element(7), decompose=_norm_parts(centred=True))
+def layer_norm(xp: Arrays, x: Array, *affine: Array, axes: Any, epsilon: float) -> Array:
+    """`rms_norm` of `x` minus its mean. With other `axes`, it is instance and group normalisation too."""
+    x = xp.widen(x)
+    return rms_norm(xp, x - reduce_mean(xp, x, axes=axes, keepdims=True), *affine, axes=axes, epsilon=epsilon)
+
+
+def _batch_norm_type(
+    x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, axis: int, epsilon: float = 1e-5
+) -> Type:
+    for value, role in ((scale, "scale"), (bias, "bias"), (mean, "mean"), (variance, "variance")):
+        require_rank(value, f"the {role}", 1, 1)
+        require_equal(value.shape[0], x.shape[axis], f"the {role} must hold one value per channel")
+    return Type(float_dtype(x, scale, bias, mean, variance), x.shape)
+
+
+def _batch_norm_parts(x: Value, *vectors: Value, axis: int, epsilon: float) -> Any:
+    shape = (x.shape[axis], *(1,) * (x.rank - axis - 1))
+    scale, bias, mean, variance = (emit("reshape", vector, shape=shape) for vector in vectors)
+    return (x - mean) * (scale / emit("sqrt", variance + epsilon)) + bias
+
+
+@core_op("batch_norm", "norm", _batch_norm_type, flops=per_element(3), decompose=_batch_norm_parts)
+def batch_norm(xp: Arrays, x: Array, *vectors: Array, axis: int, epsilon: float) -> Array:
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with stored statistics along `axis`."""
+    trailing = (np.newaxis,) * (x.ndim - axis - 1)
+    scale, bias, mean, variance = (xp.widen(vector)[(slice(None), *trailing)] for vector in vectors)
+    return (xp.widen(x) - mean) * (scale / xp.sqrt(variance + epsilon)) + bias

@@ -1,0 +1,128 @@
+"""Resampling, one axis at a time: each output cell is a weighted sum of a few input cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import ShapeError
+from nnkit.ir import Array, Type, Value, is_float
+from nnkit.ops.arrays import Arrays
+from nnkit.ops.define import core_op, per_element, require_choice, require_distinct
+from nnkit.ops.movement import require_sizes
+from nnkit.shapes import Shape, at_least, equal, require
+
+_COORDINATES = (
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners",
+    "asymmetric", "tf_crop_and_resize",
+)  # fmt: skip
+_ROUNDINGS = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _resize_type(
+    x: Value,
+    *,
+    axes: Sequence[int],
+    sizes: Shape,
+    scales: Sequence[float] | None = None,
+    mode: str = "nearest",
+    coordinates: str = "half_pixel",
+    rounding: str = "round_prefer_floor",
+    cubic_a: float = -0.75,
+    exclude_outside: bool = False,
+    antialias: bool = False,
+    region: Sequence[tuple[float, float]] | None = None,
+    fill: float = 0.0,
+) -> Type:
+    require_choice(mode, "the mode", ("nearest", "linear", "cubic"))
+    require_choice(coordinates, "coordinates", _COORDINATES)
+    require_choice(rounding, "rounding", tuple(_ROUNDINGS))
+    require_distinct(axes)
+    if any(len(entries) != len(axes) for entries in (sizes, scales, region) if entries is not None):
+        raise ShapeError(f"sizes, scales and region must have one entry for each of the {len(axes)} axes")
+    shape = list(x.shape)
+    for axis, size in zip(axes, require_sizes(sizes), strict=True):
+        require("an empty axis cannot be enlarged", at_least(shape[axis], 1), equal(size, 0))
+        shape[axis] = size
+    return Type(x.dtype, tuple(shape))
+
+
+@core_op("resize", "resize", _resize_type, flops=per_element(4))
+def resize(
+    xp: Arrays, x: Array, *, axes: Any, sizes: Any, scales: Any, region: Any, fill: float, **attrs: Any
+) -> Array:
+    """Resamples `axes` to `sizes`, with the modes of ONNX's Resize.
+
+    `scales` place the samples where they are not `size / old size`. `region` and `fill` serve
+    `tf_crop_and_resize`.
+    """
+    dtype, missed = x.dtype, np.False_
+    if attrs["mode"] != "nearest":
+        x = xp.widen(x) if is_float(dtype) else x.astype(np.float32)
+    for i, (axis, size) in enumerate(zip(axes, sizes, strict=True)):
+        old = x.shape[axis]
+        if not size:
+            x = x[(slice(None),) * axis + (slice(0),)]
+            continue
+        scale = scales[i] if scales else size / old
+        at = _positions(old, size, scale, attrs["coordinates"], region[i] if region else (0, 1))
+        along = (size, *(1,) * (x.ndim - axis - 1))
+        if attrs["coordinates"] == "tf_crop_and_resize":
+            missed = missed | ((at < 0) | (at > old - 1)).reshape(along)
+        cells, weights = sample_taps(at, old, scale, **attrs)
+        if weights is None:
+            x = xp.take(x, cells[0], axis)
+        else:
+            terms = zip(cells, weights.astype(x.dtype), strict=True)
+            x = sum(xp.take(x, cell, axis) * weight.reshape(along) for cell, weight in terms)
+    if x.dtype != dtype and not is_float(dtype):
+        x = xp.clip(xp.round(x), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return xp.where(missed, np.asarray(fill).astype(x.dtype), x) if missed.any() else x
+
+
+def _positions(old: int, new: int, scale: float, coordinates: str, region: tuple[float, float]) -> Array:
+    """Where on the input axis each output cell lies."""
+    cell = np.arange(new, dtype=np.float64)
+    if coordinates == "asymmetric":
+        return cell / scale
+    if coordinates == "tf_half_pixel_for_nn":
+        return (cell + 0.5) / scale
+    if coordinates == "align_corners":
+        return cell * (old - 1) / max(new - 1, 1)
+    if coordinates == "tf_crop_and_resize":
+        start, end = region
+        return (old - 1) * (start + (end - start) * (cell / (new - 1) if new > 1 else cell + 0.5))
+    if coordinates == "pytorch_half_pixel" and new == 1:
+        return cell
+    offset = old / 2 * (1 - new / (scale * old)) if coordinates == "half_pixel_symmetric" else 0
+    return offset + (cell + 0.5) / scale - 0.5
+
+
+def sample_taps(
+    at: Array, size: int, scale: float, *, mode: str, rounding: str, cubic_a: float, exclude_outside: bool,
+    antialias: bool, **_: Any,
+) -> tuple[Array, Array]:  # fmt: skip
+    """Input cells and their weights, both [taps, outputs]. Nearest has one tap and no weights."""
+    if mode == "nearest":
+        # Rounding noise must not push a position that is meant to be a tie to one side.
+        return np.clip(_ROUNDINGS[rounding](np.round(at, 9)), 0, size - 1).astype(np.int32)[None], None
+    squeeze = min(scale, 1) if antialias else 1
+    reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
+    cells = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
+    d = np.abs(cells - at) * squeeze
+    if mode == "linear":
+        weights = np.maximum(1 - d, 0)
+    else:
+        near, far = ((cubic_a + 2) * d - cubic_a - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic_a
+        weights = np.where(d <= 1, near, np.where(d < 2, far, 0))
+    if exclude_outside:
+        weights = np.where((cells < 0) | (cells >= size), 0, weights)
+    return np.clip(cells, 0, size - 1).astype(np.int32), weights / weights.sum(0)

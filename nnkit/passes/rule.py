@@ -1,0 +1,68 @@
+"""What a rewrite rule is, and the registry of rules by name and family."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nnkit.ir import Drawable
+
+
+class Declined:
+    """What a rule returns to leave a node alone. `history.why_not` shows the reason."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return f"Declined({self.reason!r})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rule(Drawable):
+    """`function(graph, node)` returns what stands for the node's outputs, or says why it declines.
+
+    It may return a value, one value per output, a mapping from any old values to new ones, or
+    `Declined`. None declines without a word, for a rule that looks at every node. `example` is a small
+    graph, in the text form, on which the rule fires.
+    """
+
+    name: str
+    ops: tuple[str, ...]  # the root ops; none means every op
+    function: Callable[..., Any]
+    family: str
+    description: str
+    example: str = ""
+
+    def __call__(self, graph: Any, node: Any) -> Any:
+        return self.function(graph, node)
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name} on {', '.join(self.ops) or 'every op'}: {self.description}>"
+
+
+RULES: dict[str, Rule] = {}
+USER = "user"
+
+
+def rule(*ops: str, family: str = USER, example: str = "") -> Callable[[Callable[..., Any]], Rule]:
+    """Turn `function(graph, node)` into a rewrite rule for nodes of these ops.
+
+    The docstring's first line describes it. Defining a rule of the same name again replaces it.
+    """
+
+    def define(function: Callable[..., Any]) -> Rule:
+        description = (inspect.getdoc(function) or "").partition("\n")[0]
+        made = Rule(function.__name__, ops, function, family, description, inspect.cleandoc(example))
+        if family != USER or made.name not in RULES or RULES[made.name].family == USER:
+            RULES[made.name] = made
+        return made
+
+    return define

@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import models
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    """The path of a reference model by name. The test is skipped if the model is not at hand."""
+
+    def find(name):
+        return models.find(name) or pytest.skip(f"{name} is absent: run `make models` to fetch or export it")
+
+    return find
