@@ -5,9 +5,10 @@ from nnkit.ir.assemble import assemble, untyped
 from nnkit.ir.builder import Builder, Names, axis_from_front, current_builder, data_symbol
 from nnkit.ir.graph import Graph, Problem, in_order
 from nnkit.ir.history import Drawable, History, Rewrite, Step
-from nnkit.ir.lowering import lower, lower_nodes, raise_problems, rebuild, with_types
+from nnkit.ir.lowering import lower, lower_nodes, rebuild, with_types
 from nnkit.ir.node import Node, Origin, leaves, map_leaves
 from nnkit.ir.op import OPS, Late, Op, find_op, is_late, register
+from nnkit.ir.problems import raise_problems
 from nnkit.ir.value import (
     ABSENT,
     DTYPES,

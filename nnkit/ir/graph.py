@@ -142,9 +142,11 @@ class Graph:
 
     def why(self, value: str | Value, axis: int) -> Story:
         """How one dim of a value came from the inputs."""
+        from nnkit.ir.lowering import up_to_date
         from nnkit.ir.why import explain
 
-        return explain(self, self[value], axis)
+        graph = up_to_date(self)
+        return explain(graph, graph[value], axis)
 
     def summary(self, depth: int | None = None) -> Summary:
         """FLOPs, parameters and activation bytes as formulas, per node and per scope."""

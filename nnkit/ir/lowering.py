@@ -12,12 +12,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnkit.errors import GraphError, InputError, LimitError, NNKitError, ShapeError, UnsupportedError, suggest
+from nnkit.errors import InputError, LimitError, NNKitError, ShapeError, suggest
 from nnkit.ir.builder import Builder, current_builder, data_symbol
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.history import Step
 from nnkit.ir.node import Node, map_leaves
-from nnkit.ir.op import Late, Op, find_op
+from nnkit.ir.op import OPS, Late, Op, find_op
+from nnkit.ir.problems import failure, unknown_op
 from nnkit.ir.value import UNKNOWN, Type, Value
 from nnkit.shapes import Dim, Size, parse_size, substitute
 from nnkit.shapes.legal import check_sizes
@@ -69,13 +70,29 @@ def bind(graph: Graph, given: Mapping[str, Size | str]) -> Graph:
         else:
             raise InputError(f"Cannot bind {name} to {size!r}. Give a whole number from 0 up, or a name.")
     check_sizes(graph.constraints, {name: size for name, size in sizes.items() if isinstance(size, int)})
-    bound = rebuild(graph, sizes)
-    in_source_dialect = "lower" not in (step.name for step in graph.history) and all(
-        node.dialect != "core" for node in graph.nodes
-    )
-    if in_source_dialect:
-        return with_types(dataclasses.replace(graph, inputs=bound.inputs), bound)
-    return bound
+    return infer(graph, sizes)
+
+
+def infer(graph: Graph, sizes: Mapping[str, Size] | None = None) -> Graph:
+    """Every shape inferred again. A graph in its file's dialect stays in it."""
+    lowered = rebuild(graph, sizes)
+    if _is_source(graph):
+        return with_types(dataclasses.replace(graph, inputs=lowered.inputs), lowered)
+    return lowered
+
+
+def up_to_date(graph: Graph) -> Graph:
+    """The graph in core ops, and with users' ops as they are defined now."""
+    if _is_source(graph):
+        return lower(graph)
+    ops = {node.op: find_op(node.op) for node in graph.walk()}
+    users = any(op and op.infer and op.family == "user" for op in ops.values())
+    return rebuild(graph) if users else graph
+
+
+def _is_source(graph: Graph) -> bool:
+    ops = (find_op(node.op) for node in graph.nodes)
+    return not graph.history and bool(graph.nodes) and not any(op and op.core for op in ops)
 
 
 def rebuild(graph: Graph, sizes: Mapping[str, Size] | None = None, parent: Builder | None = None) -> Graph:
@@ -110,8 +127,8 @@ def lower_nodes(
             node = node.rewired(tuple([values.get(v.name, v) for v in node.inputs]), node.outputs)
             builder.stem, builder.scope, builder.origins = node.name, node.scope, node.origins
             builder.facts.node = node.name
-            if sizes:
-                node = _substituted(builder, node, sizes)
+            if sizes or (node.op in OPS and OPS[node.op].core and OPS[node.op].family == "control"):
+                node = _substituted(builder, node, sizes or {})
             for value in _lower_node(builder, node):
                 values[value.name] = value
     finally:
@@ -121,7 +138,7 @@ def lower_nodes(
 def _lower_node(builder: Builder, node: Node) -> Sequence[Value]:
     op = find_op(node.op)
     if op is None:
-        return _keep(builder, node, [value.type for value in node.outputs], _unknown_op(node))
+        return _keep(builder, node, [value.type for value in node.outputs], unknown_op(node))
     unknown = [Type(UNKNOWN, None)] * len(node.outputs)
     for value in node.inputs:
         if value.shape is None and value.dtype == UNKNOWN:  # the problem is further up
@@ -140,7 +157,7 @@ def _lower_node(builder: Builder, node: Node) -> Sequence[Value]:
         raise
     except (NNKitError, *_MALFORMED) as error:
         _roll_back(builder, *marks)
-        return _keep(builder, dataclasses.replace(node, defines=()), unknown, _problem(builder, node, error))
+        return _keep(builder, dataclasses.replace(node, defines=()), unknown, failure(builder, node, error))
     finally:
         builder.reusable_symbols = []
 
@@ -231,41 +248,3 @@ def reserve_names(builder: Builder, graph: Graph) -> None:
         for subgraph in node.subgraphs:
             builder.symbol_names.taken.update(subgraph.symbols)
             reserve_names(builder, subgraph)
-
-
-def _unknown_op(node: Node) -> Problem:
-    message = (
-        f"Unknown op {node.op} in node {node.name!r}. "
-        f'Fix: define it with @nk.op("{node.op}"), or cut the graph before it with outputs=.'
-    )
-    return Problem(node.name, node.op, "unknown op", message)
-
-
-def _problem(builder: Builder, node: Node, error: Exception) -> Problem:
-    from nnkit.ir.why import describe_failure
-
-    kind = "unsupported" if isinstance(error, UnsupportedError) else "shape"
-    cause = (
-        str(error) if isinstance(error, NNKitError) else f"its inputs or attributes are malformed ({error!r})"
-    )
-    return Problem(node.name, node.op, kind, describe_failure(builder, node, kind, cause))
-
-
-def raise_problems(graph: Graph) -> None:
-    """Raise everything that stops a graph from running, in one error."""
-    if not graph.problems:
-        return
-    kinds = {problem.kind for problem in graph.problems}
-    error = ShapeError if kinds == {"shape"} else GraphError if "shape" in kinds else UnsupportedError
-    unknown: dict[str, list[Problem]] = {}
-    for problem in graph.problems:
-        unknown.setdefault(problem.op if problem.kind == "unknown op" else problem.message, []).append(
-            problem
-        )
-    parts = [
-        first.message + (f" It is also in {', '.join(repr(p.node) for p in rest[:5])}" if rest else "")
-        + (f" and {len(rest) - 5} more." if len(rest) > 5 else "." if rest else "")
-        for first, *rest in unknown.values()
-    ]  # fmt: skip
-    count = f"{len(graph.problems)} problem{'s' * (len(graph.problems) > 1)}"
-    raise error(f"{graph.name!r} has {count}:\n\n" + "\n\n".join(parts))

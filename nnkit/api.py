@@ -1,0 +1,155 @@
+"""`load`, `optimize`, `quantize`, `compile` and `save`: each joins the parts below it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nnkit.errors import FormatError, InputError, NNKitError
+from nnkit.formats.sources import format_of
+from nnkit.ir import Graph, raise_problems, with_types
+from nnkit.ir import lower as lower_graph
+from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
+from nnkit.ir.lowering import up_to_date
+from nnkit.passes import presets
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from nnkit.runtime import Program
+
+
+def load(
+    source: str | os.PathLike[str] | ModelProto,
+    *,
+    shapes: Mapping[str, Any] | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    lower: bool = True,
+    signature: str | None = None,
+) -> Graph:
+    """Read a model: `.onnx`, `.onnxtxt`, `.tflite`, `.pb`, `.pbtxt`, `.nnk`, or an `onnx.ModelProto`.
+
+    `shapes` names or fixes the dims of inputs: `{"x": "batch, 3, 224, 224"}`. `inputs` and `outputs`
+    choose the ends by value name, or cut a piece out. `lower=False` keeps the file's own ops.
+    `signature` chooses among the signatures of a TensorFlow Lite file.
+    A model with unknown ops or clashing shapes still opens; see its `problems`.
+    """
+    is_path = isinstance(source, str | os.PathLike)
+    if not is_path and type(source).__name__ != "ModelProto":
+        raise InputError(
+            f"nk.load takes a path or an onnx.ModelProto, not a {type(source).__name__}. "
+            "For a JAX function, use nk.trace."
+        )
+    inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+    try:
+        source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+        kind = format_of(source) if isinstance(source, Path) else "onnx"
+        reader = import_module(f"nnkit.formats.{kind}")
+        if signature is not None and kind != "tflite":
+            raise InputError("Only TensorFlow Lite files have signatures. Leave signature= out.")
+        if kind == "nnk":
+            return _reopened(reader.read(source), shapes, inputs, outputs)
+        if kind == "tensorflow":  # a GraphDef names no ends of its own
+            graph, inputs, outputs = reader.read(source, inputs, outputs), None, None
+        else:
+            graph = reader.read(source, signature) if kind == "tflite" else reader.read(source)
+        graph = _with_ends(graph, shapes or {}, inputs, outputs)
+        lowered = lower_graph(graph)
+        return lowered if lower else with_types(graph, lowered)
+    except NNKitError as error:
+        error.args = (f"Cannot load {repr(str(source)) if is_path else 'the model'}: {error}",)
+        raise
+
+
+def _with_ends(
+    graph: Graph, shapes: Mapping[str, Any], inputs: Sequence[str] | None, outputs: Sequence[str] | None
+) -> Graph:
+    new = set(inputs or ()) - {value.name for value in graph.inputs}
+    graph = with_input_shapes(graph, {name: shape for name, shape in shapes.items() if name not in new})
+    if not new:
+        return graph if inputs is None and outputs is None else cut(graph, inputs, outputs)
+    piece = cut(with_types(graph, lower_graph(graph)), inputs, outputs)
+    return with_free_inputs(with_input_shapes(piece, {name: shapes[name] for name in new & shapes.keys()}))
+
+
+def _reopened(
+    graph: Graph,
+    shapes: Mapping[str, Any] | None,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+) -> Graph:
+    if shapes:
+        raise InputError("A .nnk file holds its shapes. Fix or rename its symbols with g.bind(batch=1).")
+    return graph if inputs is None and outputs is None else cut(graph, inputs, outputs)
+
+
+def optimize(
+    graph: Graph,
+    *,
+    passes: Any = None,
+    skip: Iterable[Any] = (),
+    strategy: str = "saturate",
+    verify: bool | Mapping[str, Any] = False,
+) -> Graph:
+    """Rewrite a graph into a simpler one that gives the same results. Its `history` says how.
+
+    `passes` is a preset's name, or a list of rules, rule names and families; `skip` leaves some out.
+    `strategy` is `saturate` or `restart`. `verify` runs the graph before and after, on the feeds given
+    or on generated ones, and names the first rewrite that changed a result.
+    """
+    graph = up_to_date(_require_graph(graph, "optimize"))
+    result = presets.optimize(graph, passes, skip, strategy)
+    if verify is not False and verify is not None:
+        import_module("nnkit.diagnose").verify(graph, result, verify)
+    return result
+
+
+def quantize(graph: Graph, samples: Iterable[Any], **options: Any) -> Graph:
+    """Post-training int8 quantisation, calibrated on `samples`, an iterable of feeds."""
+    from nnkit.diagnose.quantize import quantize as quantize_graph
+
+    return quantize_graph(_runnable(graph, "quantize"), samples, **options)
+
+
+def compile(graph: Graph, **options: Any) -> Program:
+    """Optimise a graph, place its nodes on backends, and return a program to call."""
+    from nnkit.runtime import compile_graph
+
+    return compile_graph(_runnable(graph, "compile"), **options)
+
+
+def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
+    """Write a graph as `.onnx` (with `opset=`) or `.nnk`, or a picture as `.svg`, `.dot` or `.html`.
+
+    Pictures take the options of `graph.draw`, and a program as well as a graph.
+    A save that fails leaves the old file untouched.
+    """
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    if suffix in (".svg", ".dot", ".html", ".png"):
+        import_module("nnkit.view").write(subject, path, **options)
+        return
+    if suffix not in (".onnx", ".nnk"):
+        raise FormatError(f"Cannot save {str(path)!r}: end the name with .onnx, .nnk, .svg, .dot or .html.")
+    for option in options.keys() - ({"opset"} if suffix == ".onnx" else set()):
+        raise InputError(f"Saving as {suffix} has no option {option}=. Leave it out.")
+    writer = import_module("nnkit.formats.onnx_export" if suffix == ".onnx" else "nnkit.formats.nnk")
+    writer.write(_require_graph(subject, "save"), path, **options)
+
+
+def _runnable(graph: Graph, verb: str) -> Graph:
+    graph = up_to_date(_require_graph(graph, verb))
+    raise_problems(graph)
+    return graph
+
+
+def _require_graph(graph: Any, verb: str) -> Graph:
+    if not isinstance(graph, Graph):
+        hint = "nk.trace(function, ...)" if callable(graph) else "nk.load(path)"
+        hint = "program.graph" if isinstance(getattr(graph, "graph", None), Graph) else hint
+        raise InputError(f"nk.{verb} takes a graph, not a {type(graph).__name__}. Get one from {hint}.")
+    return graph

@@ -1,0 +1,111 @@
+"""What a graph costs, as formulas of its input sizes. A multiply-add counts as two FLOPs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nnkit.ir.graph import Graph
+from nnkit.ir.history import Drawable
+from nnkit.ir.lowering import up_to_date
+from nnkit.ir.node import Node
+from nnkit.ir.op import find_op, is_late
+from nnkit.ir.value import Value
+from nnkit.shapes import Size, substitute
+
+_MOST_SCOPES = 40
+
+
+def flops(node: Node) -> Size:
+    """0 for an op that only moves data, and for one whose shapes or trip count only a run can tell."""
+    op = find_op(node.op)
+    if op is None or op.flops is None or is_late(node) or node.output.shape is None:
+        return 0
+    count: Size = op.flops(node)
+    return count
+
+
+def activation_bytes(node: Node) -> Size:
+    """The size of a node's results."""
+    sized = (value for value in node.outputs if value.shape is not None and not value.sequence)
+    return sum(value.size * value.dtype.itemsize for value in sized)
+
+
+def parameters(node: Node) -> int:
+    """How many weights a node reads."""
+    return sum(value.data.size for value in _weights(node))
+
+
+def _weights(node: Node) -> set[Value]:
+    """Constant tensors, but not scalars, masks, or the int64 that shapes and indices come in."""
+    read = (value for part in (node, *(n for g in node.subgraphs for n in g.walk())) for value in part.inputs)
+    return {v for v in read if v.is_constant and v.rank and v.dtype.name not in ("int64", "bool")}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One row of a summary: a node, a scope, or the whole graph."""
+
+    name: str
+    nodes: int
+    flops: Size
+    parameters: int
+    activation_bytes: Size
+
+    def at(self, sizes: Mapping[str, int]) -> Cost:
+        formulas = substitute(self.flops, sizes), self.parameters, substitute(self.activation_bytes, sizes)
+        return Cost(self.name, self.nodes, *formulas)
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Drawable):
+    """Costs per scope (`rows`), per node (`nodes`, by name) and in `total`."""
+
+    rows: tuple[Cost, ...]
+    nodes: Mapping[str, Cost]
+    total: Cost
+
+    def at(self, /, **sizes: int) -> Summary:
+        """The same table with numbers for these symbols."""
+        nodes = {name: cost.at(sizes) for name, cost in self.nodes.items()}
+        return Summary(tuple(row.at(sizes) for row in self.rows), nodes, self.total.at(sizes))
+
+    def __repr__(self) -> str:
+        table = [("", "nodes", "parameters", "FLOPs", "activation bytes")]
+        for row in (*self.rows, self.total):
+            figures = row.nodes, row.parameters, row.flops, row.activation_bytes
+            table.append((row.name, *(f"{x:,}" if isinstance(x, int) else str(x) for x in figures)))  # type: ignore[arg-type]
+        widths = [min(max(map(len, column)), 60) for column in zip(*table, strict=True)]
+        lines = ([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])] for line in table)
+        return "\n".join("  ".join(line) for line in lines)
+
+
+def summarise(graph: Graph, depth: int | None = None) -> Summary:
+    """One row per scope, cut at `depth`; by default as deep as still fits a page."""
+    nodes = up_to_date(graph).nodes
+    if depth is None:
+        deepest = max((len(node.scope) for node in nodes), default=0)
+        fitting = (d for d in range(deepest + 1, 0, -1) if len(_groups(nodes, d)) <= _MOST_SCOPES)
+        depth = next(fitting, 1)
+    own = {node.name: _cost(node.name, [node], set()) for node in nodes}
+    counted: set[Value] = set()  # a shared weight counts where it is first read
+    rows = tuple(_cost(name, group, counted) for name, group in _groups(nodes, depth).items())
+    return Summary(rows, own, _cost("total", nodes, set()))
+
+
+def _groups(nodes: Iterable[Node], depth: int) -> dict[str, list[Node]]:
+    """A node is named after its scope; one that has none above `depth` stands alone if there are few."""
+    groups: dict[str, list[Node]] = {}
+    listed = list(nodes)
+    few = len(listed) <= _MOST_SCOPES
+    for node in listed:
+        path = (*node.scope, node.name) if few else node.scope or (f"({node.op})",)
+        groups.setdefault("/".join(path[:depth]), []).append(node)
+    return groups
+
+
+def _cost(name: str, nodes: Sequence[Node], counted: set[Value]) -> Cost:
+    weights = {value for node in nodes for value in _weights(node)} - counted
+    counted |= weights
+    count = sum(value.data.size for value in weights)
+    return Cost(name, len(nodes), sum(map(flops, nodes)), count, sum(map(activation_bytes, nodes)))
