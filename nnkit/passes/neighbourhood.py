@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from nnkit.ir import Node, Value
+from nnkit.ir import Array, Node, Value
 from nnkit.ir.editor import Editor
+from nnkit.limits import MAX_FOLDED_BYTES
 
-Watchers: TypeAlias = dict[object, set[tuple[int, str]]]
+Asker: TypeAlias = tuple[int, str]  # a rule's place in the list, and the name of the node that it was shown
+
+
+@dataclass
+class Allowance:
+    """The bytes of constants that the rules of one run may still add, in the graph and its subgraphs."""
+
+    left: int = MAX_FOLDED_BYTES
 
 
 class Neighbourhood:
@@ -18,31 +28,35 @@ class Neighbourhood:
     the changes made and not with the size of the graph.
     """
 
-    def __init__(self, editor: Editor) -> None:
-        self._editor = editor
-        self._firsts: dict[Hashable, Node] = {}
+    def __init__(self, editor: Editor, allowance: Allowance) -> None:
         self.inputs = editor.graph.inputs
-        self.asker: tuple[int, str] = (0, "")  # the rule's place in the list, and the node's name
-        self.writer_watchers: Watchers = {}
-        self.reader_watchers: Watchers = {}
+        self.asker: Asker = (0, "")
+        self.allowance = allowance
+        self._editor = editor
+        self._asked_for_writer: defaultdict[object, set[Asker]] = defaultdict(set)
+        self._asked_for_readers: defaultdict[object, set[Asker]] = defaultdict(set)
+        self._firsts: dict[Hashable, Node] = {}
+        self._originals: dict[str, Value] = {}
+        self._lookalikes: defaultdict[Hashable, list[Value]] = defaultdict(list)
 
     def producer(self, value: Value) -> Node | None:
         """The node that writes a value; None for an input or a constant."""
         name = self._editor.writer.get(value.name)
         if name is None:
             return None
-        self.writer_watchers.setdefault(value.name, set()).add(self.asker)
+        self._asked_for_writer[value.name].add(self.asker)
         return self._editor.nodes[name]
 
     def consumers(self, value: Value) -> tuple[Node, ...]:
-        return tuple(self._editor.nodes[name] for name in self._readers(value.name))
+        """The nodes that read a value."""
+        return tuple([self._editor.nodes[name] for name in self._readers(value)])
 
     def is_output(self, value: Value) -> bool:
         return value.name in self._editor.outputs
 
     def uses(self, value: Value) -> int:
         """How many nodes read a value, and one more if the graph returns it."""
-        return len(self._readers(value.name)) + self.is_output(value)
+        return len(self._readers(value)) + self.is_output(value)
 
     def sole_producer(self, value: Value, *ops: str) -> Node | None:
         """The producer, if it is one of `ops` and would die with the value's only reader."""
@@ -52,14 +66,45 @@ class Neighbourhood:
     def is_dead(self, node: Node) -> bool:
         return self._editor.is_dead(node)
 
-    def first_with(self, key: Callable[[Node], Hashable], node: Node) -> Node:
-        """The first node asked about that still exists and has the same key; that may be `node` itself."""
-        wanted = key(node)
-        first = self._firsts.get(wanted)
+    def first_with(self, key: Hashable, node: Node) -> Node:
+        """The first node that was given with this key and still exists; that may be `node` itself."""
+        first = self._firsts.get(key)
         if first is None or self._editor.nodes.get(first.name) is not first:
-            self._firsts[wanted] = first = node
+            self._firsts[key] = first = node
         return first
 
-    def _readers(self, name: str) -> dict[str, None]:
-        self.reader_watchers.setdefault(name, set()).add(self.asker)
-        return self._editor.readers.get(name, {})
+    def original(self, constant: Value) -> Value:
+        """The first constant asked about that is equal bit for bit; that may be `constant` itself."""
+        if constant.name not in self._originals:
+            data = constant.data
+            sample = data.flat[
+                :: data.size // 64 + 1
+            ].tobytes()  # weights differ early, so few are read whole
+            others = self._lookalikes[data.dtype, data.shape, sample, constant.annotations]
+            twin = next((other for other in others if _same_bits(other.data, data)), None)
+            if twin is None:
+                others.append(constant)
+            self._originals[constant.name] = twin or constant
+        return self._originals[constant.name]
+
+    def may_grow(self, nbytes: int) -> bool:
+        """Ask for room for more constants. What is granted counts against the limit for the whole run."""
+        if nbytes > self.allowance.left:
+            return False
+        self.allowance.left -= max(nbytes, 0)
+        return True
+
+    def outdated(self) -> Iterator[Asker]:
+        """Whoever asked about something that the editor has changed since."""
+        for key in self._editor.changed_writers:
+            yield from self._asked_for_writer.pop(key, ())
+        for key in self._editor.changed_readers:
+            yield from self._asked_for_readers.pop(key, ())
+
+    def _readers(self, value: Value) -> dict[str, None]:
+        self._asked_for_readers[value.name].add(self.asker)
+        return self._editor.readers.get(value.name, {})
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return a is b or a.tobytes() == b.tobytes()

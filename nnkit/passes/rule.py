@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
-from nnkit.ir import Drawable
+from nnkit.ir import Drawable, Value
 
 
 class Declined:
@@ -23,6 +24,9 @@ class Declined:
 
     def __repr__(self) -> str:
         return f"Declined({self.reason!r})"
+
+
+Answer: TypeAlias = Value | Sequence[Value] | Mapping[Value, Value] | Declined | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,9 +64,27 @@ def rule(*ops: str, family: str = USER, example: str = "") -> Callable[[Callable
 
     def define(function: Callable[..., Any]) -> Rule:
         description = (inspect.getdoc(function) or "").partition("\n")[0]
-        made = Rule(function.__name__, ops, function, family, description, inspect.cleandoc(example))
+        made = Rule(
+            function.__name__, ops, function, family, description, _in_full(function.__name__, example)
+        )
         if family != USER or made.name not in RULES or RULES[made.name].family == USER:
             RULES[made.name] = made
         return made
 
     return define
+
+
+def family(name: str) -> Callable[..., Callable[[Callable[..., Any]], Rule]]:
+    """`rule`, for the rules of one family."""
+    return partial(rule, family=name)
+
+
+def _in_full(name: str, example: str) -> str:
+    """An example may be short: `(inputs) { a = ...; y = ... }` is a graph that returns its last value."""
+    if not example.startswith("("):
+        return inspect.cleandoc(example)
+    inputs, _, body = example.partition("{")
+    lines = [line.strip() for line in body.rpartition("}")[0].replace(";", "\n").splitlines() if line.strip()]
+    if not lines[-1].startswith("return "):
+        lines.append(f"return {lines[-1].partition(' =')[0]}")
+    return "\n  ".join([f"graph {name}{inputs}{{", *lines]) + "\n}"

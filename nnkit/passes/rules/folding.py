@@ -1,0 +1,94 @@
+"""Working out now what does not depend on the inputs' data."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nnkit.errors import NNKitError
+from nnkit.ir import Node, Value, emit, is_late
+from nnkit.limits import MAX_FOLDED_BYTES
+from nnkit.ops import Arrays, build, run_node
+from nnkit.passes.neighbourhood import Neighbourhood
+from nnkit.passes.rule import Answer, Declined, family
+from nnkit.passes.rules.cleanup import is_pure
+from nnkit.passes.rules.matching import freed_bytes, uniform
+from nnkit.shapes import Dim
+
+rule = family("folding")
+_MOST_REPEATED_BYTES = 1024  # repeating costs next to nothing at run time, so it earns little space
+
+
+@rule(example="(x: f32[n, 6]) { s = shape(x); k: i64[2] = const [2, 1]; y = mul(s, k) }")
+def fold_shape_arithmetic(graph: Neighbourhood, node: Node) -> Answer:
+    """A small tensor that follows from the input sizes becomes a constant, or one `sizes` node."""
+    if not all(map(_is_known, node.outputs)):
+        return None
+    symbolic = any(value.contents.dtype == object for value in node.outputs)
+    if (symbolic and node.op == "sizes") or (node.inputs and all(v.is_constant for v in node.inputs)):
+        return None
+    if len(node.outputs) == 1 and not graph.is_output(node.output):
+        readers = graph.consumers(node.output)
+        if readers and all(_is_known(value) for reader in readers for value in reader.outputs):
+            return None  # it will go with its readers
+    return [_spelled(value) for value in node.outputs]
+
+
+def _is_known(value: Value) -> bool:
+    if value.contents is None or value.contents.dtype != object:
+        return value.contents is not None
+    return all(isinstance(item, Dim) or type(item) is int for item in value.contents.flat)
+
+
+def _spelled(value: Value) -> Value:
+    if value.contents.dtype != object:
+        return build.constant(value.contents, value.dtype)
+    return emit("sizes", values=value.contents.tolist(), dtype=value.dtype)  # type: ignore[no-any-return]
+
+
+@rule(example="(x: f32[3, 2]) { w: f32[2, 3] = const; t = transpose(w, perm=(1, 0)); y = mul(x, t) }")
+def fold_constants(graph: Neighbourhood, node: Node) -> Answer:
+    """A node that reads only constants becomes a constant, unless the model would grow too much."""
+    for value in node.inputs:
+        if not value.is_constant:
+            return None
+    if node.op == "dequantize":
+        return Declined(f"{node.inputs[0].name!r} is quantised, and stays so without fold_dequantize")
+    return evaluated(graph, node)
+
+
+def evaluated(graph: Neighbourhood, node: Node, at_any_size: bool = False) -> Answer:
+    """The results of a node that reads only constants, as constants."""
+    if not is_pure(node):
+        return Declined(f"{node.op} is not known to give the same result each time")
+    if is_late(node) or node.defines or node.symbols or not all(v.has_fixed_shape for v in node.outputs):
+        return Declined(f"the shape or contents of {node.output!r} are known only at run time")
+    if node.subgraphs:
+        return Declined(f"there is no telling how long the subgraphs of {node.name!r} would run")
+    made = sum(math.prod(value.shape) * value.dtype.itemsize for value in node.outputs)
+    growth = 0 if at_any_size else made - freed_bytes(graph, *node.inputs)
+    if node.op in ("broadcast", "tile", "iota") and growth > _MOST_REPEATED_BYTES:
+        return Declined(f"{node.output!r} would store {growth:,} more bytes that only follow a pattern")
+    if not graph.may_grow(growth):
+        return Declined(
+            f"{node.output!r} would add {growth:,} bytes, and all folds may add {MAX_FOLDED_BYTES:,}"
+        )
+    if all(value.contents is not None and value.contents.dtype != object for value in node.outputs):
+        return [build.constant(value.contents, value.dtype) for value in node.outputs]
+    try:
+        with np.errstate(all="ignore"):
+            arrays = run_node(Arrays(), node, [value.data for value in node.inputs], {})
+    except NNKitError as error:
+        return Declined(f"it fails on its constants: {error}")
+    return [build.constant(array) for array in arrays]
+
+
+@rule("where", example="(x: f32[4], z: f32[4]) { c: bool[] = const True; y = where(c, x, z) }")
+def fold_where(graph: Neighbourhood, node: Node) -> Answer:
+    """A `where` that always picks the same side becomes that side."""
+    condition, yes, no = node.inputs
+    choice = True if yes == no else uniform(condition)
+    if choice is None:
+        return Declined(f"{condition.name!r} is not all true or all false")
+    return build.broadcast(yes if choice else no, node.output.shape)

@@ -1,0 +1,158 @@
+"""From a rule's answer to an edit of the graph: checking it, and handing on the old names."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from nnkit.errors import RuleError
+from nnkit.ir import Builder, Node, Value
+from nnkit.ir.editor import Editor
+from nnkit.passes.rule import USER, Declined, Rule
+from nnkit.shapes import same_shape
+
+
+class Splice:
+    """What one answer comes to: nodes that are `replaced` or `added`, and values `forwarded` to others.
+
+    A new value takes the name of the one that it stands for, so its readers need not change. Where an
+    existing value stands for an old one, the readers are forwarded to it.
+    """
+
+    def __init__(self, editor: Editor, builder: Builder, rule: Rule, root: Node) -> None:
+        self.editor, self.builder, self.rule, self.root = editor, builder, rule, root
+        self.replaced: dict[str, None] = {}
+        self.forwarded: dict[str, Value] = {}
+        self._renamed: dict[str, Value] = {}
+
+    @property
+    def added(self) -> list[Node]:
+        return self.builder.nodes
+
+    def plan(self, answer: Any) -> Declined | None:
+        """Work the edit out, or say why the answer cannot be used. The graph is not touched."""
+        swaps = self._swaps(answer)
+        if not swaps and not self.editor.is_dead(self.root):
+            return Declined("it gave back the node's own results")
+        made = {value.name for node in self.added for value in node.outputs}
+        self.replaced = {self.editor.writer[old.name]: None for old in swaps if not old.is_constant}
+        self._check_edges(swaps, made)
+        for old, new in swaps.items():
+            if misfit := self._check_type(old, new):
+                return Declined(misfit)
+        for name in self.replaced:
+            if self.editor.nodes[name].defines and self._loses_size(self.editor.nodes[name]):
+                return Declined(f"{name!r} finds a size that other nodes use")
+        for old, new in swaps.items():
+            if (declined := self._place(old, new, new.name in made)) is not None:
+                return declined
+        self._hand_on_names()
+        return None
+
+    def _swaps(self, answer: Any) -> dict[Value, Value]:
+        outputs = self.root.outputs
+        swaps = (answer,) if isinstance(answer, Value) else answer
+        if isinstance(swaps, tuple | list) and len(swaps) == len(outputs):
+            swaps = dict(zip(outputs, swaps, strict=True))
+        if not isinstance(swaps, Mapping) or any(
+            type(v) is not Value for pair in swaps.items() for v in pair
+        ):
+            raise self._error(
+                f"returned {answer!r}",
+                f"Return a value for each of the node's {len(outputs)} outputs, or nk.Declined(reason).",
+            )
+        for old in swaps:
+            if not old.is_constant and old.name not in self.editor.writer:
+                raise self._error(f"replaces {old.name!r}, which no node writes", "Replace a node's result.")
+        return {old: new for old, new in swaps.items() if old != new}
+
+    def _check_type(self, old: Value, new: Value) -> str:
+        if old.dtype == new.dtype and (old.shape == new.shape or same_shape(old.shape, new.shape)):
+            return ""
+        if self.rule.family != USER and old.dtype == new.dtype:
+            return f"the new shape {new.type} cannot be shown to equal {old.type}"
+        raise self._error(
+            f"replaces {old!r} with a value of type {new.type}",
+            "Return a value of the same dtype and shape, or decline.",
+        )
+
+    def _check_edges(self, swaps: Mapping[Value, Value], made: set[str]) -> None:
+        """The new nodes may read only what will exist, and nothing that is read may be left unwritten."""
+        editor = self.editor
+        read = [*swaps.values(), *(value for node in self.added for value in node.inputs)]
+        for value in read:
+            if value.is_constant or value.name in made:
+                continue
+            if editor.writer.get(value.name) in self.replaced:
+                raise self._error(
+                    f"builds its result from {value.name!r}, whose node it replaces",
+                    "Start from the node's inputs, with node.replace(...) for a copy of the node.",
+                )
+            if value.name not in editor.writer and value not in editor.graph.inputs:
+                raise self._error(
+                    f"uses {value.name!r}, which is not in the graph", "Ask the graph for values."
+                )
+        for name in self.replaced:
+            for value in editor.nodes[name].outputs:
+                if value not in swaps and (editor.readers.get(value.name) or value.name in editor.outputs):
+                    raise self._error(f"gives nothing for {value.name!r}, which is still read", "Map it too.")
+
+    def _loses_size(self, node: Node) -> bool:
+        return not any(new.defines == node.defines for new in self.added)
+
+    def _place(self, old: Value, new: Value, is_new: bool) -> Declined | None:
+        editor = self.editor
+        if new.is_constant:
+            takes_name = old.name in editor.outputs or not (old.is_constant or new.name in editor.readers)
+            if takes_name:
+                new = dataclasses.replace(new, name=old.name, annotations=old.annotations or new.annotations)
+            self.forwarded[old.name] = new
+        elif is_new and new.name not in self._renamed and not old.is_constant:
+            self._renamed[new.name] = old
+        elif old.name not in editor.outputs:
+            self.forwarded[old.name] = self._renamed.get(new.name, new)
+        elif len(self.root.outputs) == 1 and not self.added and self._may_rename(new):
+            # An output keeps its name, so the node that it now comes from takes that name.
+            writer = editor.nodes[editor.writer[new.name]]
+            self.builder.add(
+                writer.rewired(writer.inputs, tuple(old if v == new else v for v in writer.outputs))
+            )
+            self.replaced[writer.name], self.forwarded[new.name] = None, old
+        elif self.root.op == "identity" and self.root.inputs[0] == new:
+            return Declined(f"the output {old.name!r} needs a node to give it its name")
+        elif self.root.op == "identity":
+            return Declined(f"the output {old.name!r} needs a node of its own")
+        else:
+            self._renamed[self.builder.emit("identity", new).name] = old
+        return None
+
+    def _may_rename(self, value: Value) -> bool:
+        return value.name in self.editor.writer and value.name not in self.editor.outputs
+
+    def _hand_on_names(self) -> None:
+        """The node that writes the root's result is named after the root, or after the layer it absorbed."""
+        result = next((new for new, old in self._renamed.items() if old in self.root.outputs), "")
+        self.builder.rename(0, self._renamed, self.root.name, result)
+        for index, node in enumerate(self.added):
+            if node.name == self.root.name and node.op != self.root.op and (layer := self._absorbed(node)):
+                self.replaced[layer.name] = None
+                self.added[index] = dataclasses.replace(
+                    node, name=layer.name, scope=layer.scope, annotations=layer.annotations
+                )
+
+    def _absorbed(self, heir: Node) -> Node | None:
+        """A node of the heir's op that only the root read, and that goes with the root."""
+        editor = self.editor
+        still_read = {*self.forwarded.values(), *(value for node in self.added for value in node.inputs)}
+        for value in self.root.inputs:
+            layer = editor.nodes.get(editor.writer.get(value.name, ""))
+            if layer and layer.op == heir.op and len(layer.outputs) == 1 and not layer.defines:
+                alone = len(editor.readers[value.name]) == 1 and value.name not in editor.outputs
+                return layer if alone and value not in still_read else None
+        return None
+
+    def _error(self, what: str, fix: str) -> RuleError:
+        return RuleError(
+            f"Rule {self.rule.name!r} at node {self.root.name!r} {what}. The graph is as it was. {fix}"
+        )
