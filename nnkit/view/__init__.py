@@ -1,0 +1,55 @@
+"""Pictures and tables of graphs and results.
+
+A graph becomes an `Outline` (a tree of groups), then a `Diagram` (the boxes and arrows on show), then a
+`Layout`, then SVG. A `Picture` holds these steps together. Nothing here imports JAX or a widget.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from nnkit.errors import FormatError, NNKitError
+from nnkit.formats.files import replacing
+from nnkit.view import pages, results
+from nnkit.view.drawing import check_options
+from nnkit.view.picture import Picture
+
+
+def draw(subject: Any, **options: Any) -> Picture:
+    """A picture of a graph, or of the graph behind a program, profile, comparison or story.
+
+    color: "family", "flops", "memory", what the subject adds ("backend", "time", "error"), or a mapping
+        from node names to numbers or labels.
+    unfold: "all", a depth, or names of scopes and nodes to open besides those of the first view.
+    inside: a scope to draw alone.
+    highlight: nodes, values or scopes to light.
+    sizes: numbers to show in place of symbols.
+    shape_ops: whether to show nodes that only compute sizes. By default only small graphs do.
+    height: of the viewer in a notebook, in pixels.
+    """
+    check_options(options)
+    return results.picture(subject, **options)
+
+
+def mimebundle(subject: Any) -> dict[str, str]:
+    """What a notebook shows for a graph or a result."""
+    try:
+        return {"text/plain": repr(subject), "text/html": str(pages.output(results.html(subject)))}
+    except NNKitError as error:
+        return {"text/plain": f"{subject!r}\nThere is no picture. {error}"}
+
+
+def write(subject: Any, path: str | Path, **options: Any) -> None:
+    """Save a picture as .svg, .dot or .html. The options are those of `draw`."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".html":
+        text: str = pages.document(pages.viewer(draw(subject, **options)), "nnkit")
+    elif suffix == ".svg":
+        text = draw(subject, **options).svg
+    elif suffix == ".dot":
+        text = draw(subject, **options).dot
+    else:
+        raise FormatError(f"Cannot save a picture as {Path(path).name!r}. Use .svg, .dot or .html.")
+    with replacing(Path(path)) as temporary:
+        temporary.write_text(text, encoding="utf-8")

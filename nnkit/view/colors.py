@@ -1,0 +1,193 @@
+"""What the colours of boxes mean."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from nnkit.errors import InputError
+from nnkit.ir import Graph, Node, cost, find_op
+from nnkit.shapes import Size
+from nnkit.shapes.legal import legal_sizes
+from nnkit.view.diagram import Box
+from nnkit.view.labels import Sizes, amount, at_sizes, clip
+
+# Okabe and Ito's palette, which the common kinds of colour blindness can tell apart.
+BLUE, ORANGE, GREEN, PINK, SKY, YELLOW, RED = PALETTE = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#c9b800",
+    "#d55e00",
+)
+GREY = "#8a93a0"
+
+_FAMILIES = {
+    "conv, matmul": (BLUE, "conv", "matmul"),
+    "attention": (PINK, "attention"),
+    "norm, softmax": (GREEN, "norm"),
+    "activation": (ORANGE, "activation"),
+    "elementwise": (YELLOW, "elementwise"),
+    "pool, reduce": (SKY, "pool", "reduction", "resize"),
+    "quantise, control": (RED, "quantization", "control"),
+    "data movement": (GREY, "movement", "indexing", "shape"),
+}
+_LABEL_OF_FAMILY = {family: label for label, (_, *families) in _FAMILIES.items() for family in families}
+_BACKENDS = {"xla": BLUE, "numpy": ORANGE, "opencl": GREEN}
+_FAINT, _STRONG = 0.04, 0.7
+
+
+@dataclass(frozen=True)
+class Swatch:
+    """How one box is painted. A folded group shows the `shares` of the colours inside it."""
+
+    color: str = GREY
+    strength: float = 0.1
+    note: str = ""
+    shares: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Paint:
+    caption: str
+    legend: list[Swatch]
+    swatches: Mapping[Box, Swatch]
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Colours by a label for each node."""
+
+    caption: str
+    label: Callable[[Node], str | None]
+    colors: Mapping[str, str] = field(default_factory=dict)
+    named: bool = True  # whether each box also spells its label out
+
+    def describe(self, nodes: Sequence[Node]) -> str:
+        counts = Counter(filter(None, map(self.label, nodes)))
+        return ", ".join(label if len(counts) == 1 else f"{n} {label}" for label, n in counts.most_common())
+
+    def paint(self, boxes: Iterable[Box]) -> Paint:
+        swatches, seen = {}, set()
+        for box in boxes:
+            counts = Counter(filter(None, map(self.label, own_nodes(box))))
+            seen.update(counts)
+            note = clip(" + ".join(sorted(counts)), 24) if self.named else ""
+            if len(counts) == 1 and (self.named or box.kind == "node"):
+                swatches[box] = Swatch(self.colors.get(next(iter(counts)), GREY), 0.2, note)
+            elif counts:
+                shares = [(self.colors.get(k, GREY), n / counts.total()) for k, n in counts.most_common()]
+                swatches[box] = Swatch(note=note, shares=tuple(shares))
+        legend = [
+            Swatch(color, 0.45, clip(label, 24)) for label, color in self.colors.items() if label in seen
+        ]
+        return Paint(self.caption, legend, swatches)
+
+
+@dataclass(frozen=True)
+class Heat:
+    """Colours by a number for each node. A folded group has the `total` of its nodes."""
+
+    caption: str
+    number: Callable[[Node], float | None]
+    text: Callable[[float], str] = "{:.3g}".format
+    total: Callable[[list[float]], float] = sum
+
+    def measure(self, nodes: Sequence[Node]) -> float | None:
+        numbers = [number for number in map(self.number, nodes) if number is not None]
+        return self.total(numbers) if numbers else None
+
+    def describe(self, nodes: Sequence[Node]) -> str:
+        number = self.measure(nodes)
+        return "" if number is None else self.text(number)
+
+    def paint(self, boxes: Iterable[Box]) -> Paint:
+        numbers = {box: number for box in boxes if (number := self.measure(own_nodes(box))) is not None}
+        top = max((abs(number) for number in numbers.values() if math.isfinite(number)), default=0)
+
+        def swatch(number: float) -> Swatch:
+            share = abs(number) / (top or 1) if math.isfinite(number) else 1
+            # The root keeps the middling boxes apart from the idle ones.
+            return Swatch(RED, round(_FAINT + (_STRONG - _FAINT) * share**0.5, 2), self.text(number))
+
+        legend = [swatch(top * share) for share in ((0, 0.1, 0.5, 1) if top else (0,))]
+        return Paint(self.caption, legend, {box: swatch(n) for box, n in numbers.items() if n})
+
+
+Coloring = Categories | Heat
+
+
+def own_nodes(box: Box) -> list[Node]:
+    """The nodes that a box stands for. Those in subgraphs count through the node that holds them."""
+    if box.kind not in ("node", "group"):
+        return []
+    outermost = min(item.nesting for item in box.part.items)
+    return [item.node for item in box.part.items if item.node and item.nesting == outermost]
+
+
+def categories(caption: str, labels: Mapping[str, str]) -> Categories:
+    """A backend keeps its usual colour; other labels take the rest of the palette."""
+    names = list(dict.fromkeys(labels.values()))
+    spare = [color for color in PALETTE if color not in map(_BACKENDS.get, names)]
+    colors = {name: _BACKENDS.get(name) or (spare.pop(0) if spare else GREY) for name in sorted(names)}
+    return Categories(caption, lambda node: labels.get(node.name), colors)
+
+
+def seconds(times: Mapping[str, float]) -> Heat:
+    return Heat("time", lambda node: times.get(node.name), partial(amount, unit="s"))
+
+
+def errors(found: Mapping[str, float], caption: str = "error") -> Heat:
+    return Heat(caption, lambda node: found.get(node.name), "{:.2g}".format, max)
+
+
+def from_mapping(given: Mapping[str, Any]) -> Coloring:
+    if all(isinstance(entry, str) for entry in given.values()):
+        return categories("", given)
+    if all(isinstance(entry, Real) for entry in given.values()):
+        return Heat("", lambda node: float(given[node.name]) if node.name in given else None)
+    raise InputError("color= must map node names to numbers only, or to strings only.")
+
+
+def of_graph(graph: Graph, sizes: Sizes) -> dict[str, Coloring]:
+    """The colourings that need no run. Costs are for `sizes`, and for typical ones where none is given."""
+    known = {**typical_sizes(graph), **sizes}
+    where = f" at {', '.join(f'{name}={size}' for name, size in known.items())}" if known else ""
+    known = dict.fromkeys(graph.data_symbols, 128) | known
+
+    def heat(caption: str, formula: Callable[[Node], Size], unit: str) -> Heat:
+        found: dict[Node, float | None] = {}
+
+        def number(node: Node) -> float | None:
+            if node not in found:
+                size = at_sizes(formula(node), known)
+                found[node] = float(min(max(size, 0), 10**30)) if isinstance(size, int) else None
+            return found[node]
+
+        return Heat(caption + clip(where, 60), number, partial(amount, unit=unit))
+
+    colors = {label: color for label, (color, *_) in _FAMILIES.items()}
+    return {
+        "family": Categories("", _family, colors, named=False),
+        "flops": heat("work", cost.flops, "FLOP"),
+        "memory": heat("results", cost.activation_bytes, "B"),
+    }
+
+
+def typical_sizes(graph: Graph) -> dict[str, int]:
+    """Legal sizes to begin with: 1 for what leads an input's shape, as a batch does, and 128 for the rest."""
+    leading = {str(value.shape[0]) for value in graph.inputs if value.shape}
+    wish = {name: 1 if name in leading else 128 for name in graph.symbols}
+    return legal_sizes(graph.constraints, wish) or wish
+
+
+def _family(node: Node) -> str:
+    op = find_op(node.op)
+    return _LABEL_OF_FAMILY.get(op.family if op else "", "other")

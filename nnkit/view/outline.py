@@ -1,0 +1,209 @@
+"""A graph as a tree of groups, with its subgraphs opened out: what can be drawn, folded and searched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+
+from nnkit.errors import GraphError, suggest
+from nnkit.ir import Graph, Names, Node, Value
+from nnkit.view import structure
+from nnkit.view.labels import clip
+
+_DEEPEST = 24
+
+
+@dataclass(eq=False)
+class Part:
+    name: str
+    id: int = -1
+    parent: Group | None = None
+
+    def ancestors(self) -> Iterator[Group]:
+        group = self.parent
+        while group:
+            yield group
+            group = group.parent
+
+
+@dataclass(eq=False)
+class Item(Part):
+    """A node, or one end of a graph."""
+
+    kind: str = "node"  # or "input", "output"
+    node: Node | None = None
+    value: Value | None = None  # of an end
+    reads: list[tuple[Item, Value]] = field(default_factory=list)
+    readers: list[tuple[Item, Value]] = field(default_factory=list)
+    path: tuple[str, ...] = ()
+    nesting: int = 0  # how many subgraphs deep
+    position: int = 0
+    arithmetic: bool = False  # only computes sizes
+    varies: bool = True  # depends on the inputs' data
+
+    @property
+    def items(self) -> list[Item]:
+        return [self]
+
+
+@dataclass(eq=False)
+class Group(Part):
+    """A scope, a block found in the structure, or `copies` blocks in a row that are all like `model`."""
+
+    label: str = ""
+    children: list[Item | Group] = field(default_factory=list)
+    model: Group | None = None
+    copies: int = 1
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return [item for child in self.children for item in child.items]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [item.node for item in self.items if item.node]
+
+
+class Outline:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.items: list[Item] = []
+        self.problems = {problem.node: problem.message for problem in graph.problems}
+        self._add_graph(graph, (), 0)
+        self.root = Group("", label=graph.name, children=_nest(self.items, 0))
+        self.parts: list[Item | Group] = []
+        self._number(self.root, "", Names(item.name for item in self.items))
+
+    def find(self, name: str) -> Item | Group:
+        """A node or a group by name. A value's name finds the node that writes it."""
+        if name not in self._named:
+            raise GraphError(
+                f"{self.graph.name!r} has no node, value or scope {name!r}. {suggest(name, self._named)}"
+            )
+        return self._named[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._named
+
+    @cached_property
+    def _named(self) -> dict[str, Item | Group]:
+        named: dict[str, Item | Group] = {}
+        for item in self.items:
+            named.update((v.name, item) for v in item.node.outputs) if item.node else None
+        for group in reversed(self.parts):  # a scope that was merged with its only child keeps its name
+            if isinstance(group, Group) and group.parent:
+                name = group.name
+                while len(name) > len(group.parent.name):
+                    named[name], name = group, name.rpartition("/")[0]
+        named.update((item.name, item) for item in self.items if item.kind == "input" and not item.nesting)
+        named.update((item.name, item) for item in sorted(self.items, key=lambda i: -i.nesting) if item.node)
+        return named
+
+    def _add_graph(self, graph: Graph, path: tuple[str, ...], nesting: int) -> list[Item]:
+        """Add a graph's items, and return those of its outputs."""
+        writers: dict[str, Item] = {}
+
+        def add(item: Item, reads: Sequence[tuple[Item, Value]]) -> Item:
+            item.nesting, item.position, item.reads = nesting, len(self.items), list(reads)
+            for source, value in reads:
+                source.readers.append((item, value))
+            self.items.append(item)
+            return item
+
+        def sources(values: Sequence[Value]) -> list[tuple[Item, Value]]:
+            return [(writers[v.name], v) for v in dict.fromkeys(values) if v.name in writers]
+
+        for value in graph.inputs:
+            writers[value.name] = add(Item(value.name, kind="input", value=value, path=path), ())
+        for node in graph.nodes:
+            reads, where = sources(node.inputs), path + node.scope
+            subgraphs = node.subgraphs
+            if subgraphs:
+                where += (f"{node.op} {node.name.rpartition('/')[2]}",)
+            for index, subgraph in enumerate(subgraphs):
+                label = f"branch {index}" if len(subgraphs) > 1 else "body"
+                ends = self._add_graph(subgraph, (*where, label), nesting + 1)
+                reads += [(end, end.value) for end in ends if end.value]
+            item = add(Item(node.name, node=node, path=where), reads)
+            item.arithmetic = not subgraphs and _computes_sizes(node) and node.name not in self.problems
+            item.varies = not item.arithmetic and any(source.varies for source, _ in reads)
+            writers.update((value.name, item) for value in node.outputs if value.name)
+        return [add(Item(v.name, kind="output", value=v, path=path), sources([v])) for v in graph.outputs]
+
+    def _number(self, part: Item | Group, prefix: str, names: Names) -> None:
+        part.id = len(self.parts)
+        self.parts.append(part)
+        if isinstance(part, Group):
+            if part.parent:
+                part.name = names.fresh(prefix + part.label)
+                prefix = prefix if part.copies > 1 else f"{prefix}{part.label}/"
+            for child in part.children:
+                child.parent = part
+                self._number(child, prefix, names)
+
+
+def _computes_sizes(node: Node) -> bool:
+    return bool(node.outputs) and all(value.contents is not None for value in node.outputs)
+
+
+def _nest(items: list[Item], depth: int) -> list[Item | Group]:
+    """The children of the group that holds these items, whose paths agree up to `depth`."""
+    scopes: dict[str | Item, list[Item]] = {}
+    for item in items:
+        scopes.setdefault(item.path[depth] if depth < min(len(item.path), _DEEPEST) else item, []).append(
+            item
+        )
+    children: list[Item | Group] = []
+    for label, members in scopes.items():
+        if isinstance(label, Item) or not _holds_together(members):
+            children += members
+            continue
+        inner = _nest(members, depth + 1)
+        if len(inner) == 1 and isinstance(only := inner[0], Group):
+            label, inner = f"{label}/{only.label}", only.children
+        children.append(Group("", label=label, children=inner))
+    children.sort(key=lambda child: max((item.varies, item.position) for item in child.items)[1])
+    return _fold_repeats(_find_blocks(children))
+
+
+def _holds_together(members: list[Item]) -> bool:
+    """Whether a scope is worth a box: a single op is not, however often it is used."""
+    inside = {item for item in members if not item.arithmetic}
+    return any(source in inside for item in inside for source, _ in item.reads)
+
+
+def _find_blocks(children: list[Item | Group]) -> list[Item | Group]:
+    """Where scopes leave too many nodes side by side, group them by how they are wired."""
+    ends = [child for child in children if isinstance(child, Item) and not child.node]
+    units = [child for child in children if isinstance(child, Group) or child.node]
+    blocks = structure.blocks([unit.items for unit in units])
+
+    def build(tree: structure.Tree) -> list[Item | Group]:
+        parts: list[Item | Group] = []
+        for branch in tree:
+            if isinstance(branch, int):
+                parts.append(units[branch])
+            else:
+                number = sum(isinstance(part, Group) for part in parts) + 1
+                parts.append(Group("", label=f"block {number}", children=_fold_repeats(build(branch))))
+        return parts
+
+    return [*ends, *build(blocks)]
+
+
+def _fold_repeats(children: list[Item | Group]) -> list[Item | Group]:
+    """Of like groups in a row, keep the first and put the rest behind one box."""
+    groups = [child for child in children if isinstance(child, Group)]
+    folded: dict[Item | Group, Group | None] = {}
+    for _, run in groupby(groups, key=lambda group: structure.signature(group.items)):
+        first, *rest = run
+        for other in rest:
+            other.model = first
+        if len(rest) > 1:
+            label = f"{clip(rest[0].label, 24)} … {clip(rest[-1].label, 24)}"
+            folded |= dict.fromkeys(rest)
+            folded[rest[-1]] = Group("", label=label, children=list(rest), model=first, copies=len(rest))
+    kept = (folded.get(child, child) for child in children)
+    return [child for child in kept if child is not None]

@@ -1,0 +1,139 @@
+"""A picture of a graph, in each form that it can take."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from nnkit.ir import Drawable
+from nnkit.view import folding, svg
+from nnkit.view.colors import Coloring
+from nnkit.view.details import details
+from nnkit.view.diagram import Choices, Diagram
+from nnkit.view.dot import dot_text
+from nnkit.view.labels import clip, count
+from nnkit.view.layout import Layout, lay_out
+from nnkit.view.markup import Markup, tag
+from nnkit.view.outline import Group, Item, Outline
+
+BOXES_IN_AN_OUTPUT = 900
+"""How much of what is folded away a saved output carries along, to be opened without a kernel."""
+
+_SAMPLES_IN_AN_OUTPUT = 2048
+_LEGEND_WIDTH = 680
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Picture(Drawable):
+    """Shows itself in a notebook. `nk.save` writes it as SVG, DOT or HTML."""
+
+    outline: Outline
+    root: Group
+    choices: Choices
+    colorings: Mapping[str, Coloring]
+    color: str
+    notes: Mapping[str, str] = field(default_factory=dict)
+    height: int = 560
+
+    @cached_property
+    def diagram(self) -> Diagram:
+        return Diagram(self.outline, self.root, self.choices)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return lay_out([self.diagram])[0]
+
+    @property
+    def svg(self) -> str:
+        return svg.document(self.layout, self.colorings[self.color].paint(self.diagram.boxes), self.title)
+
+    @property
+    def dot(self) -> str:
+        return dot_text(self.diagram, self.colorings[self.color].paint(self.diagram.boxes))
+
+    @property
+    def title(self) -> str:
+        graph = self.outline.graph
+        hidden = sum(not self.choices.shows(item) for item in self.root.items)
+        return ", ".join(
+            [f"{clip(self.root.label, 60)}: {count(len(self.root.nodes), 'node')}"]
+            + [f"{hidden:,} hidden as shape arithmetic"] * bool(hidden)
+            + [count(len(graph.problems), "problem")] * bool(graph.problems)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Picture of {self.title}>"
+
+    def details(self, part: Item | Group, sample: int = 65536) -> Markup:
+        return details(self.outline, part, self.choices.sizes, self.colorings, self.notes, sample)
+
+    def page(self) -> dict[str, Any]:
+        """What the viewer needs to show this picture, colours apart."""
+        layout = self.layout
+        return {
+            "svg": svg.drawing(layout),
+            "width": layout.width,
+            "height": layout.height,
+            "root": self.root.id,
+            "title": self.title,
+        }
+
+    def coats(self, color: str) -> dict[str, Any]:
+        """One colouring, for the viewer: the legend, and the colour layer of each box."""
+        paint = self.colorings[color].paint(self.diagram.boxes)
+        key, height = svg.legend(paint, _LEGEND_WIDTH)
+        return {
+            "legend": tag("svg", "nk-graph", key, width=_LEGEND_WIDTH, height=height),
+            "boxes": [svg.coat(paint.swatches.get(box), area) for box, area in self.layout.boxes.items()],
+        }
+
+    def index(self) -> list[list[Any]]:
+        """For the viewer's search, by id: each part's name, kind, other words and parent."""
+        return [
+            [clip(part.name, 120, keep_end=True), *_words(part), part.parent and part.parent.id]
+            for part in self.outline.parts
+        ]
+
+    def scene(self, boxes: float = BOXES_IN_AN_OUTPUT) -> dict[str, Any]:
+        """All that the viewer needs without a kernel: this picture, then those inside its folded groups."""
+        pictures = list(self._with_insides(boxes))
+        for picture, layout in zip(pictures, lay_out([p.diagram for p in pictures]), strict=True):
+            vars(picture)["layout"] = layout  # one run of Graphviz for all of them
+        drawn = {box.part for p in pictures for box in p.diagram.boxes}
+        drawn.update(group for p in pictures for group, _ in p.layout.frames)
+        return {
+            "pages": [p.page() | {"coats": {c: p.coats(c) for c in self.colorings}} for p in pictures],
+            "details": {
+                part.id: self.details(part, _SAMPLES_IN_AN_OUTPUT)
+                for part in sorted(drawn, key=lambda p: p.id)
+            },
+            "index": self.index(),
+            "color": self.color,
+        }
+
+    def _with_insides(self, boxes: float) -> Iterable[Picture]:
+        firsts, repeats = deque([self]), deque[Picture]()
+        while (firsts or repeats) and boxes > 0:
+            queue = firsts or repeats
+            picture = queue.popleft()
+            boxes -= len(picture.diagram.boxes)
+            yield picture
+            for group in (box.part for box in picture.diagram.boxes if isinstance(box.part, Group)):
+                unfolded = folding.first_view(group, self.choices.shape_ops)
+                inside = dataclasses.replace(
+                    self, root=group, choices=dataclasses.replace(self.choices, unfolded=unfolded)
+                )
+                (repeats if group.model else queue).append(inside)
+
+
+def _words(part: Item | Group) -> tuple[str, str]:
+    if isinstance(part, Group):
+        return "group", ""
+    if part.node is None:
+        return part.kind, ""
+    results = [value.name for value in part.node.outputs[:4] if not value.name.startswith(part.name)]
+    return clip(part.node.op, 60), clip(" ".join(results), 120)
