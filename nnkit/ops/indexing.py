@@ -22,7 +22,7 @@ def _require_indices(indices: Value) -> None:
         raise ShapeError(f"indices must be integers, not {dtype_name(indices.dtype)}")
 
 
-def _from_front(xp: Arrays, indices: Array, size: int) -> Array:
+def checked_indices(xp: Arrays, indices: Array, size: int) -> Array:
     """Indices that count from the front. One that is out of range is an error, where XLA would clamp it."""
     if isinstance(indices, np.ndarray):
         xp = Arrays()  # constant indices are settled now, and not in the compiled code
@@ -64,7 +64,7 @@ def _gather_contents(inputs: Sequence[Value], attrs: Mapping[str, Any], dtype: D
 @core_op("gather", "indexing", _gather_type, symbolic=_gather_contents)
 def gather(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
     """Whole slices of `x` along an axis, like `numpy.take`."""
-    indices = _from_front(xp, indices, x.shape[axis])
+    indices = checked_indices(xp, indices, x.shape[axis])
     if not x.shape[axis]:
         return xp.zeros((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     return xp.take(x, indices, axis)
@@ -81,7 +81,7 @@ def _gather_elements_type(x: Value, indices: Value, *, axis: int) -> Type:
 
 def _element_index(xp: Arrays, x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     grid: list[Array] = list(np.indices(indices.shape, sparse=True))
-    grid[axis] = _from_front(xp, indices, x.shape[axis])
+    grid[axis] = checked_indices(xp, indices, x.shape[axis])
     return tuple(grid)
 
 
@@ -106,7 +106,7 @@ def _gather_nd_type(x: Value, indices: Value, *, batch_dims: int = 0) -> Type:
 def _nd_index(xp: Arrays, x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
     batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     depth = range(indices.shape[-1])
-    return (*batch, *(_from_front(xp, indices[..., i], x.shape[batch_dims + i]) for i in depth))
+    return (*batch, *(checked_indices(xp, indices[..., i], x.shape[batch_dims + i]) for i in depth))
 
 
 @core_op("gather_nd", "indexing", _gather_nd_type)

@@ -73,7 +73,7 @@ def resize(
             x = x[(slice(None),) * axis + (slice(0),)]
             continue
         scale = scales[i] if scales else size / old
-        at = _positions(old, size, scale, attrs["coordinates"], region[i] if region else (0, 1))
+        at = sample_positions(old, size, scale, attrs["coordinates"], region[i] if region else (0, 1))
         along = (size, *(1,) * (x.ndim - axis - 1))
         if attrs["coordinates"] == "tf_crop_and_resize":
             missed = missed | ((at < 0) | (at > old - 1)).reshape(along)
@@ -88,7 +88,9 @@ def resize(
     return xp.where(missed, np.asarray(fill).astype(x.dtype), x) if missed.any() else x
 
 
-def _positions(old: int, new: int, scale: float, coordinates: str, region: tuple[float, float]) -> Array:
+def sample_positions(
+    old: int, new: int, scale: float, coordinates: str, region: tuple[float, float]
+) -> Array:
     """Where on the input axis each output cell lies."""
     cell = np.arange(new, dtype=np.float64)
     if coordinates == "asymmetric":
