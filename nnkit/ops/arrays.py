@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnkit.errors import InputError
-from nnkit.ir import DTYPES, Array
+from nnkit.ir import DTYPES, Array, Op
 
 
 class Arrays:
@@ -16,9 +16,10 @@ class Arrays:
 
     lax: Any = None  # `jax.lax` under JAX, for the kernels that need a version for each
 
-    def __init__(self, seed: int | None = None) -> None:
+    def __init__(self, seed: int | None = None, ops: Mapping[str, Op] | None = None) -> None:
         self._library: Any = np
-        self._seed = seed
+        self.seed = seed
+        self.ops = ops or {}  # definitions that count before the registry's, which may have changed since
         self._generators: dict[int, np.random.Generator] = {}
 
     def __getattr__(self, name: str) -> Any:
@@ -37,7 +38,7 @@ class Arrays:
     def generator(self, stream: int, seed: int | None) -> np.random.Generator:
         """Each random node has its own stream, so draws do not depend on the order in which nodes run."""
         if stream not in self._generators:
-            seed = seed if self._seed is None else self._seed
+            seed = seed if self.seed is None else self.seed
             self._generators[stream] = np.random.default_rng(None if seed is None else [seed % 2**64, stream])
         return self._generators[stream]
 
@@ -53,10 +54,12 @@ class JaxArrays(Arrays):
     `all_checks()` with the results and, if it is false, run the nodes again uncompiled for the message.
     """
 
-    def __init__(self, seed: int | None = None, tracing: bool = False) -> None:
+    def __init__(
+        self, seed: int | None = None, tracing: bool = False, ops: Mapping[str, Op] | None = None
+    ) -> None:
         import jax
 
-        super().__init__(seed)
+        super().__init__(seed, ops)
         self.jax, self.lax, self._library = jax, jax.lax, jax.numpy
         self.tracing = tracing  # whether loops become XLA's own
         self.checks: list[Array] = []

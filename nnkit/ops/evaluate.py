@@ -60,7 +60,7 @@ def run_node(
     xp: Arrays, node: Node, arrays: Sequence[Array], sizes: dict[str, int], op: Op | None = None
 ) -> list[Array]:
     """Run one node. The sizes that it finds in its results are added to `sizes`."""
-    op = op or find_op(node.op)
+    op = op or xp.ops.get(node.op) or find_op(node.op)
     if op is None:
         raise UnsupportedError(f'Node {node.name!r} cannot run. Define its op with @nk.op("{node.op}").')
     if is_late(node):
