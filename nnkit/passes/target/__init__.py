@@ -1,0 +1,33 @@
+"""Rewrites that make a graph faster on one backend, and not simpler. `nk.compile` adds them."""
+
+from __future__ import annotations
+
+from nnkit.ops.windows import LAST
+from nnkit.passes import presets
+from nnkit.passes.rule import Rule
+from nnkit.passes.target import convs, layout, winograd
+
+CONV_METHODS = (
+    convs.pointwise_conv_as_matmul,
+    convs.depthwise_conv_as_shifts,
+    convs.transposed_conv_as_conv,
+    winograd.winograd_conv,
+    convs.conv_as_matmul,
+)
+
+
+def layout_rules(wanted: str) -> list[Rule]:
+    """Move convolutions and pools to a layout, and cancel the transposes between them."""
+    families = [name for name in ("chains", "layout") if name in presets.PRESETS["default"]]
+    return [
+        layout.channels_last if wanted == LAST else layout.channels_first,
+        *presets.select(["basic", *families]),
+    ]
+
+
+def rules_for(device: str, exact: bool) -> list[Rule]:
+    """XLA's target rules. `exact` leaves out any that can turn an infinity into NaN."""
+    if device != "cpu":
+        return []  # none has been measured on a GPU
+    methods = [method for method in CONV_METHODS if not (exact and method is winograd.winograd_conv)]
+    return [*layout_rules(LAST), *methods]
