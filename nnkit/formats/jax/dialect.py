@@ -1,0 +1,87 @@
+"""The `jax` dialect: a node lowers to core ops if it can, and else to an opaque node that XLA runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+
+from nnkit.errors import ShapeError
+from nnkit.formats.jax import jaxprs
+from nnkit.ir import OPS, Array, Node, Op, Type, Value, emit, register
+from nnkit.ops import Arrays
+from nnkit.shapes import Size, substitute, symbol
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+
+
+class NoCoreOp(Exception):  # noqa: N818 - a signal, not an error
+    """Raised by a lowering for a use of its primitive that core ops cannot express."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equation:
+    """What JAX recorded for a node, the symbols that it may mention, and whether 64-bit types were on."""
+
+    eqn: Any
+    symbols: tuple[str, ...]
+    x64: bool
+
+    def __repr__(self) -> str:
+        return f"<JAX's {self.eqn.primitive.name}>"
+
+
+def lowers(*primitives: str) -> Callable[[Lowering], Lowering]:
+    """Register `function(node, *inputs, **attributes)`. The node's outputs have the types that JAX found."""
+
+    def define(function: Lowering) -> Lowering:
+        for name in primitives:
+            register(Op(f"jax.{name}", "jax", lower=functools.partial(_lower, function)))
+        return function
+
+    return define
+
+
+def source_op(primitive: str) -> str:
+    """The name of a primitive's op, which is registered now if it has no lowering."""
+    name = f"jax.{primitive}"
+    return name if name in OPS else register(Op(name, "jax", lower=_opaque)).name
+
+
+def _lower(function: Callable[..., Any], node: Node) -> Any:
+    equation = node.annotation(Equation)
+    if equation is None or node.subgraphs:
+        return function(node, *node.inputs, **node.attrs)
+    if not jaxprs.is_real(equation.eqn):
+        return _opaque(node)
+    try:
+        return function(node, *node.inputs, **node.attrs)
+    except (NoCoreOp, ShapeError):  # JAX allows what some core ops refuse, such as a window past the end
+        return _opaque(node)
+
+
+def _opaque(node: Node) -> Any:
+    equation = node.annotation(Equation)
+    assert equation is not None
+    name = f"jax.opaque.{equation.eqn.primitive.name}"
+    if name not in OPS:
+        doc = "A primitive of JAX that has no core op. XLA runs it."
+        register(Op(name, "opaque", doc, _opaque_types, _run_opaque, pure=not equation.eqn.effects))
+    return emit(name, *node.inputs, equation=equation, sizes=tuple(map(symbol, equation.symbols)))
+
+
+def _opaque_types(*inputs: Value, equation: Equation, sizes: Sequence[Size]) -> list[Type]:
+    meaning = dict(zip(equation.symbols, sizes, strict=True))
+    types = [jaxprs.type_of(variable.aval) for variable in equation.eqn.outvars]
+    return [Type(t.dtype, tuple(substitute(size, meaning) for size in t.shape)) for t in types]
+
+
+def _run_opaque(xp: Arrays, *arrays: Array, equation: Equation, sizes: Sequence[int]) -> tuple[Array, ...]:
+    eqn = equation.eqn
+    with jax.enable_x64(equation.x64):
+        operands = [jaxprs.wrap_keys(array, v.aval) for array, v in zip(arrays, eqn.invars, strict=True)]
+        results = jaxprs.run_equation(eqn, operands, dict(zip(equation.symbols, sizes, strict=True)))
+        return tuple(map(jaxprs.unwrap_keys, results))

@@ -1,0 +1,195 @@
+"""All that depends on how a version of JAX lays out its jaxprs."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from nnkit.errors import UnsupportedError
+from nnkit.ir import DTYPES, Array, Type
+from nnkit.ops.tracing import from_jax_size, is_symbolic
+
+CUSTOM_DERIVATIVES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CALLS = {  # primitives that only run the jaxpr in this parameter
+    **CUSTOM_DERIVATIVES,
+    **dict.fromkeys(("jit", "remat2", "composite"), "jaxpr"),
+    **dict.fromkeys(("call", "closed_call", "eval_jaxpr"), "call_jaxpr"),
+    "custom_vmap_call": "call",
+}
+_REAL_DTYPES = {dtype for dtype in DTYPES.values() if dtype.kind != "c"}
+_FRAMEWORKS = ("jax", "jaxlib", "flax", "equinox", "haiku", "optax", "jaxtyping")
+_OWN_FOLDERS = tuple(os.path.join("nnkit", part) + os.sep for part in ("formats", "ops"))
+
+
+def is_jaxpr(item: object) -> bool:
+    return isinstance(item, core.Jaxpr | core.ClosedJaxpr)
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Array]]:
+    """The equations of a jaxpr, and the arrays of its `constvars`."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def callee(eqn: Any) -> Any:
+    """The jaxpr that an equation does nothing but call, if it is such a call."""
+    return eqn.params.get(_CALLS.get(eqn.primitive.name))
+
+
+def scan_counts(eqn: Any) -> tuple[int, int]:
+    """How many of a scan's operands are fixed, and how many after them are carried."""
+    if "ft_in" in eqn.params:
+        fixed, carried, _ = eqn.params["ft_in"].unpack()
+        return len(fixed), len(carried)
+    return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
+def loop_functions(eqn: Any) -> tuple[Any, Any]:
+    """A `while` as two jaxprs of all its operands: whether to start, and one trip with whether to go on."""
+    tested, fixed = eqn.params["cond_nconsts"], eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
+    test, body = (core.jaxpr_as_fun(eqn.params[name]) for name in ("cond_jaxpr", "body_jaxpr"))
+
+    def start(*operands: Array) -> Array:
+        (go,) = test(*operands[:tested], *operands[fixed:])
+        return go.any() if go.shape else go
+
+    def trip(*operands: Array) -> list[Array]:
+        state = body(*operands[tested:])
+        if eqn.params["cond_jaxpr"].out_avals[0].shape:  # under vmap, rows that are done must stand still
+            (go,) = test(*operands[:tested], *operands[fixed:])
+            masks = [jax.lax.broadcast_in_dim(go, new.shape, range(go.ndim)) for new in state]
+            state = list(map(jax.lax.select, masks, state, operands[fixed:]))
+        return [start(*operands[:fixed], *state), *state]
+
+    examples = [example(variable.aval) for variable in eqn.invars]
+    return jax.make_jaxpr(start)(*examples), jax.make_jaxpr(trip)(*examples)
+
+
+def example(aval: Any, shape: Sequence[Any] | None = None) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(aval.shape if shape is None else shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def is_key(item: Any) -> bool:
+    """Whether an array or abstract value holds PRNG keys. A graph holds the integers inside them."""
+    return hasattr(item, "dtype") and jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key)
+
+
+def is_real(eqn: Any) -> bool:
+    """Whether an equation works on the dtypes that every core op takes: no keys or complex numbers."""
+    return all(variable.aval.dtype in _REAL_DTYPES for variable in (*eqn.invars, *eqn.outvars))
+
+
+def wrap_keys(array: Array, like: Any) -> Array:
+    return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
+
+
+def unwrap_keys(array: Array) -> Array:
+    return jax.random.key_data(array) if is_key(array) else array
+
+
+def type_of(aval: Any) -> Type:
+    if not isinstance(aval, jax.core.ShapedArray) or aval.dtype == jax.dtypes.float0:
+        raise UnsupportedError(f"A graph holds only arrays, but the function makes {aval}.")
+    if is_key(aval):
+        aval = jax.eval_shape(jax.random.key_data, example(aval))
+    return Type(np.dtype(aval.dtype), tuple(map(from_jax_size, aval.shape)))
+
+
+def attributes(eqn: Any) -> dict[str, Any]:
+    """Those parameters of an equation that are plain data, in the form of a node's attributes."""
+
+    def plain(item: Any) -> Any:
+        if is_symbolic(item):
+            return from_jax_size(item)
+        if isinstance(item, enum.Enum):
+            return item.name.lower()
+        if isinstance(item, tuple | list):
+            return tuple(map(plain, item))
+        if isinstance(item, np.generic):
+            return item.item()
+        return item if item is None or isinstance(item, int | float | str | np.dtype) else NotImplemented
+
+    found = {name: plain(parameter) for name, parameter in eqn.params.items()}
+    return {name: item for name, item in found.items() if "NotImplemented" not in repr(item)}
+
+
+def scope_of(eqn: Any) -> tuple[str, ...]:
+    """The layer names around an equation, without transformations such as `jvp` and `vmap`."""
+    stack = eqn.source_info.name_stack.stack
+    return tuple(part for s in stack if type(s).__name__ == "Scope" for part in s.name.split("/") if part)
+
+
+def callers(eqn: Any) -> tuple[str, ...]:
+    """The lines of the user's code that led to an equation, innermost first, like `model.py:24`.
+
+    They end where the equation's own jaxpr began: JAX reuses that jaxpr for later callers.
+    """
+    traceback = eqn.source_info.traceback
+    frames: Any = zip(*traceback.raw_frames(), strict=True) if traceback else ()
+    frames = itertools.takewhile(lambda frame: not frame[0].co_name.startswith("trace_to_jaxpr"), frames)
+    return tuple(
+        f"{os.path.basename(code.co_filename)}:{traceback.code_addr2line(code, at)}"
+        for code, at in frames
+        if _is_users(code.co_filename)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users(file: str) -> bool:
+    package = file.rpartition(f"-packages{os.sep}")[2].partition(os.sep)[0]
+    library = package in _FRAMEWORKS or os.path.dirname(file) == os.path.dirname(functools.__file__)
+    return not library and not any(folder in file for folder in _OWN_FOLDERS)
+
+
+def has_own_derivative(eqn: Any) -> bool:
+    """Whether an equation's derivative may differ from that of what it computes. JAX's own rules do not."""
+    if eqn.primitive.name not in CUSTOM_DERIVATIVES:
+        return False
+    rule = eqn.params.get("jvp_jaxpr_fun")
+    return rule is None or os.path.dirname(jax.__file__) + os.sep not in str(rule.debug_info.func_src_info)
+
+
+def run_equation(eqn: Any, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+    """Apply an equation's primitive again, with numbers in place of its symbolic sizes."""
+    if inner := callee(eqn):
+        return run_jaxpr(inner, arrays, sizes)
+    params = {name: _sized(item, sizes) for name, item in eqn.params.items()} if sizes else eqn.params
+    if eqn.primitive.name == "dim_as_value":
+        return [np.asarray(params["dim"], eqn.outvars[0].aval.dtype)]
+    with eqn.ctx.manager:
+        results = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
+    return list(results) if eqn.primitive.multiple_results else [results]
+
+
+def run_jaxpr(closed: Any, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
+    jaxpr, constants = opened(closed)
+    live = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arrays], strict=True))
+
+    def read(variables: Sequence[Any]) -> list[Array]:
+        return [v.val if isinstance(v, core.Literal) else live[v] for v in variables]
+
+    for eqn in jaxpr.eqns:
+        live.update(zip(eqn.outvars, run_equation(eqn, read(eqn.invars), sizes), strict=True))
+    return read(jaxpr.outvars)
+
+
+def _sized(item: Any, sizes: Mapping[str, int]) -> Any:
+    if is_symbolic(item):
+        return from_jax_size(item, sizes.__getitem__)
+    if isinstance(item, jax.core.ShapedArray):
+        return item.update(shape=_sized(item.shape, sizes))
+    if isinstance(item, tuple):
+        make: Callable[..., Any] = getattr(item, "_make", tuple)
+        return make([_sized(part, sizes) for part in item])
+    if not is_jaxpr(item):
+        return item
+    examples = [example(v.aval, _sized(v.aval.shape, sizes)) for v in opened(item)[0].invars]
+    closed = jax.make_jaxpr(lambda *arrays: run_jaxpr(item, arrays, sizes))(*examples)
+    return closed if isinstance(item, core.ClosedJaxpr) else closed.jaxpr

@@ -1,0 +1,155 @@
+"""From a jaxpr to a graph of `jax.<primitive>` nodes. Calls are inlined, and control flow holds subgraphs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from nnkit.errors import LimitError
+from nnkit.formats.jax import jaxprs
+from nnkit.formats.jax.dialect import Equation, source_op
+from nnkit.ir import DTYPES, Array, Graph, Names, Node, Origin, Value, map_leaves
+from nnkit.limits import MAX_NODES
+
+_NO_CHANGE = {
+    *("copy", "stage", "name", "device_put", "optimization_barrier", "random_wrap", "random_unwrap"),
+    *("sharding_constraint", "layout_constraint", "reshard", "pvary"),
+}
+
+
+def in_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
+    """The node with each of its subgraphs changed."""
+
+    def changed(leaf: Any) -> Any:
+        return change(leaf) if isinstance(leaf, Graph) else leaf
+
+    attrs = {key: map_leaves(attribute, changed) for key, attribute in node.attrs.items()}
+    return dataclasses.replace(node, attrs=attrs) if node.subgraphs else node
+
+
+class Reader:
+    """Reads one jaxpr with all that is nested in it. `paths` names arrays that it closes over, by id.
+
+    Nodes and their results are only numbered: `naming.named` names those that are left after tidying.
+    """
+
+    def __init__(self, symbols: Sequence[str] = (), paths: Mapping[int, str] | None = None) -> None:
+        self.symbols, self.paths = tuple(symbols), paths or {}
+        self.names = Names()
+        self.nodes: list[Node] = []
+        self.callers: dict[str, tuple[str, ...]] = {}  # by node: the user's lines that led to it
+        self.has_own_derivatives = False
+        self._captured: dict[int, tuple[Array, Value]] = {}
+
+    def value(self, name: str, variable: Any) -> Value:
+        return Value.of(self.names.fresh(name), jaxprs.type_of(variable.aval))
+
+    def constant(self, name: str, array: Array, variable: Any) -> Value:
+        """A copy, so that the graph stays as it is whatever happens to the array."""
+        data = np.array(jaxprs.unwrap_keys(array), jaxprs.type_of(variable.aval).dtype)
+        return Value.constant(self.names.fresh(name), data)
+
+    def inline(
+        self, closed: Any, operands: Sequence[Value], scope: tuple[str, ...] = (), site: tuple[str, ...] = ()
+    ) -> list[Value]:
+        """Add a jaxpr's nodes, and return its results. `site` holds the lines that called it."""
+        jaxpr, arrays = jaxprs.opened(closed)
+        values = dict(zip(jaxpr.invars, operands, strict=True))
+        values.update(zip(jaxpr.constvars, map(self._capture, arrays, jaxpr.constvars), strict=True))
+
+        def read(variables: Sequence[Any]) -> list[Value]:
+            return [
+                self.constant("constant", v.val, v) if isinstance(v, core.Literal) else values[v]
+                for v in variables
+            ]
+
+        for eqn in jaxpr.eqns:
+            lines = (*jaxprs.callers(eqn), *site)
+            results = self._equation(eqn, read(eqn.invars), (*scope, *jaxprs.scope_of(eqn)), lines)
+            values.update(zip(eqn.outvars, results, strict=True))
+        return read(jaxpr.outvars)
+
+    def distinct(self, results: Sequence[Value]) -> tuple[Value, ...]:
+        """A value of its own for each result: inputs, constants and repeats go through a copy."""
+        free, outputs = {value for node in self.nodes for value in node.outputs}, []
+        for value in results:
+            outputs.append(value if value in free else Value.of(self.names.fresh("%"), value.type))
+            if value not in free:
+                self.nodes.append(Node(outputs[-1].name, "identity", (value,), (outputs[-1],)))
+            free.discard(value)
+        return tuple(outputs)
+
+    def _capture(self, array: Array, variable: Any) -> Value:
+        array = getattr(array, "val", array)  # JAX wraps NumPy arrays
+        if id(array) not in self._captured:
+            name = self.paths.get(id(array)) or self.paths.get(id(getattr(array, "base", None)), "constant")
+            self._captured[id(array)] = array, self.constant(name, array, variable)
+        return self._captured[id(array)][1]
+
+    def _equation(
+        self, eqn: Any, inputs: list[Value], scope: tuple[str, ...], lines: tuple[str, ...]
+    ) -> Sequence[Value]:
+        primitive = eqn.primitive.name
+        self.has_own_derivatives |= jaxprs.has_own_derivative(eqn)
+        if inner := jaxprs.callee(eqn):
+            return self.inline(inner, inputs, scope, lines)
+        if primitive in _NO_CHANGE or not eqn.outvars:
+            return inputs[: len(eqn.outvars)]
+        if len(self.nodes) >= MAX_NODES:
+            raise LimitError(
+                f"The function has more than {MAX_NODES:,} steps. Use jax.lax.scan for its loops."
+            )
+        if primitive == "nnkit_op":
+            op, attrs = eqn.params["op"].name, dict(eqn.params["attrs"].items)
+        else:
+            op = source_op(primitive)
+            inputs, attrs = self._operands(eqn, inputs, scope, lines)
+        outputs = tuple(self.value("%", variable) for variable in eqn.outvars)
+        origin = Origin(op=op, source=lines[0] if lines else "")
+        notes = (Equation(eqn, self.symbols, jax.enable_x64.value),) if op.startswith("jax.") else ()
+        self.nodes.append(
+            Node(outputs[0].name, op, tuple(inputs), outputs, attrs, scope, (origin,), (), notes)
+        )
+        self.callers[outputs[0].name] = lines
+        return outputs
+
+    def _operands(self, eqn: Any, inputs: list[Value], *place: Any) -> tuple[list[Value], dict[str, Any]]:
+        """A node's inputs and attributes. Control flow takes them in the order of the core's ops."""
+        attrs, order = jaxprs.attributes(eqn), list(range(len(inputs)))
+        match eqn.primitive.name:
+            case "cond":
+                branches = [self._subgraph("branch", b, order[:-1], *place) for b in eqn.params["branches"]]
+                return inputs, {"branches": tuple(branches)}
+            case "scan":
+                fixed, carried = jaxprs.scan_counts(eqn)
+                order = order[fixed:] + order[:fixed]
+                return [inputs[i] for i in order], {
+                    "body": self._subgraph("step", eqn.params["jaxpr"], order, *place),
+                    "carried": carried,
+                    "scanned": len(inputs) - fixed - carried,
+                    "length": attrs["length"],
+                    "reverse": attrs["reverse"],
+                }
+            case "while":
+                start, trip = jaxprs.loop_functions(eqn)
+                fixed = len(inputs) - len(eqn.outvars)
+                order = order[fixed:] + order[:fixed]
+                counter = Value(self.names.fresh("trip"), DTYPES["i64"], ())
+                body = self._subgraph("trip", trip, order, *place, leading=[counter])
+                operands = [*self.inline(start, inputs, *place), *(inputs[i] for i in order)]
+                return operands, {"body": body, "carried": len(eqn.outvars)}
+        return inputs, attrs
+
+    def _subgraph(
+        self, name: str, closed: Any, order: Sequence[int], *place: Any, leading: Sequence[Value] = ()
+    ) -> Graph:
+        inputs = [self.value(f"{name}_input", variable) for variable in jaxprs.opened(closed)[0].invars]
+        outer, self.nodes = self.nodes, []
+        outputs = self.inline(closed, inputs, *place)
+        nodes, self.nodes = self.nodes, outer
+        return Graph(name, (*leading, *(inputs[i] for i in order)), tuple(nodes), tuple(outputs))

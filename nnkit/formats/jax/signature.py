@@ -1,0 +1,60 @@
+"""How a traced function's pytrees map to its graph's flat inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnkit.errors import InputError
+from nnkit.formats.jax import jaxprs
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One argument of a traced function. `settings` holds its leaves that are no inputs, by position."""
+
+    name: str
+    tree: Any
+    settings: Mapping[int, Any]
+
+    def inputs(self, argument: Any) -> list[Any]:
+        try:
+            leaves = self.tree.flatten_up_to(argument)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Argument {self.name!r} must have the structure that was traced, {self.tree}: {error}"
+            ) from None
+        for place, traced in self.settings.items():
+            if leaves[place] is not traced and not np.array_equal(leaves[place], traced):
+                raise InputError(
+                    f"Argument {self.name!r} was traced with {traced!r}, but is now {leaves[place]!r}. "
+                    "Only arrays and numbers can change; trace the function again."
+                )
+        return [jaxprs.unwrap_keys(leaf) for place, leaf in enumerate(leaves) if place not in self.settings]
+
+
+@dataclass(frozen=True, eq=False)
+class TracedSignature:
+    parameters: tuple[Parameter, ...]
+    results: Any  # the function's result, with a shape and dtype for each leaf
+    derivatives: Any = None  # what `to_jax` needs if the function defines derivatives of its own
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        names = [parameter.name for parameter in self.parameters]
+        given = dict(zip(names, args, strict=False)) | dict(kwargs)
+        needed = {p.name for p in self.parameters if len(p.settings) < p.tree.num_leaves}
+        if len(given) != len(args) + len(kwargs) or not needed <= given.keys() <= set(names):
+            got = ", ".join([f"{len(args)} by position", *map(repr, kwargs)])
+            raise InputError(
+                f"The traced function takes ({', '.join(names)}), but was given {got}. "
+                "Pass those, and leave out any that const_argnums made constant."
+            )
+        return [leaf for p in self.parameters if p.name in given for leaf in p.inputs(given[p.name])]
+
+    def unflatten(self, outputs: Sequence[Any]) -> Any:
+        leaves, tree = jax.tree.flatten(self.results)
+        return tree.unflatten(map(jaxprs.wrap_keys, outputs, leaves))
