@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnkit.errors import FormatError, InputError, NNKitError
 from nnkit.formats.sources import format_of
-from nnkit.ir import Graph, raise_problems, with_types
+from nnkit.ir import Graph, raise_problems, rebuild, with_types
 from nnkit.ir import lower as lower_graph
 from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
 from nnkit.ir.lowering import up_to_date
@@ -58,8 +58,7 @@ def load(
         else:
             graph = reader.read(source, signature) if kind == "tflite" else reader.read(source)
         graph = _with_ends(graph, shapes or {}, inputs, outputs)
-        lowered = lower_graph(graph)
-        return lowered if lower else with_types(graph, lowered)
+        return lower_graph(graph) if lower else with_types(graph, rebuild(graph))
     except NNKitError as error:
         error.args = (f"Cannot load {repr(str(source)) if is_path else 'the model'}: {error}",)
         raise

@@ -30,9 +30,22 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 def lower(graph: Graph) -> Graph:
     """The graph in core ops, with the step in its history. Nodes that cannot be lowered stay as they are."""
     started = time.perf_counter()
-    lowered = rebuild(graph)
-    step = Step("lower", time.perf_counter() - started, lambda: with_types(graph, lowered), lambda: lowered)
+    typed = rebuild(graph)
+    lowered = without_unread_sequences(typed)
+    step = Step("lower", time.perf_counter() - started, lambda: with_types(graph, typed), lambda: lowered)
     return dataclasses.replace(lowered, history=graph.history.extended([step]))
+
+
+def without_unread_sequences(graph: Graph) -> Graph:
+    """A sequence needs no node if all its readers were lowered to read its elements."""
+    if not any(value.sequence for node in graph.nodes for value in node.outputs):
+        return graph
+    read, kept = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not all(value.sequence and value not in read for value in node.outputs):
+            read.update(node.inputs)
+            kept.append(node)
+    return dataclasses.replace(graph, nodes=tuple(reversed(kept)))
 
 
 def with_types(source: Graph, lowered: Graph) -> Graph:

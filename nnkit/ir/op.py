@@ -74,6 +74,6 @@ def find_op(name: str) -> Op | None:
 def is_late(node: Node) -> bool:
     """Whether a node can only be lowered, or its shapes only be inferred, once its inputs are known."""
     op = find_op(node.op)
-    if op is None or op.lower is not None:
+    if op is None or (op.lower is not None and op.kernel is None):
         return True
     return not op.any_rank and any(value.shape is None for value in node.inputs)

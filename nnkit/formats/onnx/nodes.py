@@ -1,0 +1,286 @@
+"""From NodeProtos to source-dialect nodes: attributes, closed subgraphs, and inlined functions.
+
+ONNX names are scoped, and ours are not. The main graph's values keep their names, and those of
+subgraphs and functions get a suffix where a name is taken.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from nnkit.errors import FormatError, LimitError
+from nnkit.formats.onnx.tensors import dtype_of, read_tensor
+from nnkit.ir import ABSENT, Graph, Names, Node, Origin, Value, Version, assemble, untyped
+from nnkit.limits import MAX_NESTING, MAX_NODES
+
+_LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+@dataclass
+class Scope:
+    """What the names and references in a list of NodeProtos mean."""
+
+    opsets: Mapping[str, int]
+    values: MutableMapping[str, Value] = field(default_factory=dict)
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # of the function being inlined
+    caller: Node | None = None
+    depth: int = 0
+
+    def inner(self, **changes: Any) -> Scope:
+        if self.depth >= MAX_NESTING:
+            raise LimitError(f"Subgraphs and functions nest more than {MAX_NESTING} deep. Flatten the model.")
+        return dataclasses.replace(self, depth=self.depth + 1, **changes)
+
+
+def domain_of(name: str) -> str:
+    return "onnx" if name in ("", "ai.onnx") else name
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+@dataclass
+class NodeReader:
+    value_names: Names
+    node_names: Names
+    functions: Mapping[tuple[str, str, str], onnx.FunctionProto] = field(default_factory=dict)
+    path: Path | None = None
+
+    @staticmethod
+    def for_model(model: onnx.ModelProto, path: Path | None) -> NodeReader:
+        graph = model.graph
+        values = [entry.name for entry in (*graph.input, *graph.initializer)]
+        values += [name for node in graph.node for name in node.output]
+        functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        if functions and _inlined_count(graph.node, functions, {}, 0) > MAX_NODES:
+            raise LimitError(f"With its functions inlined, the model has more than {MAX_NODES:,} nodes.")
+        return NodeReader(Names(values), Names(node.name for node in graph.node), functions, path)
+
+    def initializers(self, graph: onnx.GraphProto, scope: Scope) -> list[Value]:
+        tensors = [(t.name, t) for t in graph.initializer] + [
+            (t.values.name, t) for t in graph.sparse_initializer
+        ]
+        return [self._declare(name, scope, read_tensor(tensor, self.path)) for name, tensor in tensors]
+
+    def nodes(self, protos: Iterable[onnx.NodeProto], scope: Scope) -> tuple[list[Node], list[Value]]:
+        """The nodes, and the constants that Constant nodes give. Nodes may come in any order."""
+        constants, pending = [], []
+        for proto in protos:
+            names = list(proto.output)
+            if proto.op_type == "Constant" and domain_of(proto.domain) == "onnx" and len(names) == 1:
+                constants.append(self._declare(names[0], scope, self._constant(proto, scope)))
+            else:
+                pending.append((proto, tuple([self._declare(name, scope) for name in _trimmed(names)])))
+        nodes = []
+        for proto, outputs in pending:
+            node = self._node(proto, outputs, scope)
+            function = self.functions and self.functions.get((proto.domain, proto.op_type, proto.overload))
+            if function:
+                body, made = self.call(function, node, self._given(proto, scope), scope)
+                nodes += body
+                constants += made
+            else:
+                nodes.append(self._with_attributes(node, proto, scope))
+        return nodes, constants
+
+    def call(
+        self, function: onnx.FunctionProto, caller: Node, given: Mapping[str, AttributeProto], outer: Scope
+    ) -> tuple[list[Node], list[Value]]:
+        """A function's body, wired to read the caller's inputs and write its outputs."""
+        if len(caller.inputs) > len(function.input) or len(caller.outputs) > len(function.output):
+            raise FormatError(
+                f"Node {caller.name!r} has more inputs or outputs than its function {caller.op}."
+            )
+        scope = outer.inner(
+            opsets={**outer.opsets, **opsets_of(function)},
+            values=dict.fromkeys(function.input, ABSENT)
+            | dict(zip(function.input, caller.inputs, strict=False)),
+            attributes={attribute.name: attribute for attribute in function.attribute_proto} | dict(given),
+            caller=caller,
+        )
+        nodes, constants = self.nodes(function.node, scope)
+        written = {value.name for node in nodes for value in node.outputs}
+        renamed: dict[str, Value] = {}
+        for name, output in zip(function.output, caller.outputs, strict=False):
+            result = scope.values.get(name) or untyped(name)
+            if result.name in written and result.name not in renamed:
+                renamed[result.name] = output
+            else:
+                label = self.node_names.fresh(f"{caller.name}/Identity")
+                nodes.append(
+                    dataclasses.replace(
+                        caller, name=label, op="onnx.Identity", inputs=(result,), outputs=(output,)
+                    )
+                )
+
+        def swapped(values: Sequence[Value]) -> tuple[Value, ...]:
+            return tuple([renamed.get(value.name, value) for value in values])
+
+        return [node.rewired(swapped(node.inputs), swapped(node.outputs)) for node in nodes], constants
+
+    def _declare(self, name: str, scope: Scope, array: Any = None) -> Value:
+        unique = _checked(name)
+        if scope.depth or not name:
+            wish = name or "unused"
+            unique = self.value_names.fresh(f"{scope.caller.name}/{wish}" if scope.caller else wish)
+        value = untyped(unique) if array is None else Value.constant(unique, array)
+        if name:
+            scope.values[name] = value
+        return value
+
+    def _node(self, proto: onnx.NodeProto, outputs: tuple[Value, ...], scope: Scope) -> Node:
+        name, kind, domain = _checked(proto.name), _checked(proto.op_type), domain_of(_checked(proto.domain))
+        inputs = tuple([scope.values.get(n) or untyped(_checked(n)) for n in _trimmed(list(proto.input))])
+        path, origins = _layer_path(proto), (Origin(name or (outputs[0].name if outputs else ""), kind),)
+        if caller := scope.caller:
+            name = self.node_names.fresh(f"{caller.name}/{name or kind}")
+            path, origins = caller.scope, caller.origins
+        elif scope.depth or not name:
+            name = self.node_names.fresh(name or kind)
+        version = (Version(scope.opsets.get(domain, 1)),)
+        return Node(name, f"{domain}.{kind}", inputs, outputs, {}, path, origins, (), version)
+
+    def _with_attributes(self, node: Node, proto: onnx.NodeProto, scope: Scope) -> Node:
+        """Every subgraph of a node takes all that any of them captures, and so does the node, last."""
+        if not proto.attribute:
+            return node
+        given = self._given(proto, scope)
+        attrs = {name: self._attribute(a) for name, a in given.items() if a.type != AttributeProto.GRAPH}
+        opened = {name: self._subgraph(a.g, scope) for name, a in given.items() if name not in attrs}
+        captured = tuple(dict.fromkeys(value for body in opened.values() for value in body.captured))
+        attrs.update((name, body.closed(captured)) for name, body in opened.items())
+        if captured:
+            attrs["captured"] = len(captured)
+        inputs = node.inputs + captured
+        return Node(
+            node.name, node.op, inputs, node.outputs, attrs, node.scope, node.origins, (), node.annotations
+        )
+
+    def _given(self, proto: onnx.NodeProto, scope: Scope) -> dict[str, AttributeProto]:
+        found = {
+            a.name: scope.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in proto.attribute
+        }
+        return {_checked(name): attribute for name, attribute in found.items() if attribute is not None}
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.TENSOR:
+                return read_tensor(attribute.t, self.path)
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOAT:
+                return attribute.f
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return tuple(text.decode(errors="replace") for text in attribute.strings)
+            case AttributeProto.SPARSE_TENSOR:
+                return read_tensor(attribute.sparse_tensor, self.path)
+            case AttributeProto.TENSORS:
+                return tuple(read_tensor(tensor, self.path) for tensor in attribute.tensors)
+            case AttributeProto.TYPE_PROTO:
+                return " ".join(str(attribute.tp).split())
+        raise FormatError(f"Attribute {attribute.name!r} has a type that nnkit cannot read. Export it again.")
+
+    def _constant(self, proto: onnx.NodeProto, scope: Scope) -> Any:
+        for name, attribute in self._given(proto, scope).items():
+            try:
+                return np.asarray(self._attribute(attribute), _LITERALS.get(name.removesuffix("s")))
+            except (ValueError, TypeError, OverflowError):
+                break
+        raise FormatError(f"Constant {proto.output[0]!r} has no valid value. Export the model again.")
+
+    def _subgraph(self, proto: onnx.GraphProto, outer: Scope) -> _OpenGraph:
+        scope = outer.inner(values=ChainMap({}, outer.values))
+        self.initializers(proto, scope)
+        weights, inputs = {tensor.name for tensor in proto.initializer}, []
+        for info in proto.input:
+            if info.name not in weights:
+                tensor = info.type.tensor_type
+                # Declared shapes may be stale, but a loop's counter and condition follow them.
+                shape = (1,) if [dim.dim_value for dim in tensor.shape.dim] == [1] else None
+                inputs.append(Value(self._declare(info.name, scope).name, dtype_of(tensor.elem_type), shape))
+        nodes, _ = self.nodes(proto.node, scope)
+        outputs = [scope.values.get(info.name) or untyped(_checked(info.name)) for info in proto.output]
+        return _OpenGraph(_checked(proto.name) or "body", inputs, nodes, outputs)
+
+
+@dataclass
+class _OpenGraph:
+    """A subgraph that still reads values from outside."""
+
+    name: str
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+
+    @property
+    def read(self) -> list[Value]:
+        return list(dict.fromkeys([*(value for node in self.nodes for value in node.inputs), *self.outputs]))
+
+    @property
+    def captured(self) -> list[Value]:
+        own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
+        return [untyped(value.name) for value in self.read if not value.is_constant and value not in own]
+
+    def closed(self, captured: Sequence[Value]) -> Graph:
+        constants = [value for value in self.read if value.is_constant and value.name]
+        outputs = [value.name for value in self.outputs]
+        return assemble(self.name, [*self.inputs, *captured], constants, self.nodes, outputs)
+
+
+def _checked(name: str | bytes) -> str:
+    if isinstance(name, bytes):
+        raise FormatError(f"The name {name!r} is not UTF-8, so the file is damaged. Export the model again.")
+    return name
+
+
+def _trimmed(names: list[str]) -> list[str]:
+    """Without the optional ones that are left out at the end."""
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _layer_path(proto: onnx.NodeProto) -> tuple[str, ...]:
+    """The layers that a node is in, from PyTorch's notes or from a name like `/encoder/layer.0/Add`."""
+    for entry in proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]
+            pairs = zip(["", *modules], modules, strict=False)
+            return tuple(inner.removeprefix(f"{outer}.") for outer, inner in pairs if inner)[:MAX_NESTING]
+    first = proto.name.partition(";")[0]  # TensorFlow joins the names of fused nodes
+    return tuple(filter(None, first.split("/")[:-1]))[:MAX_NESTING]
+
+
+def _inlined_count(
+    protos: Iterable[Any], functions: Mapping[Any, Any], counts: dict[Any, int], depth: int
+) -> int:
+    """How many nodes inlining would make, without making them."""
+    if depth > MAX_NESTING:
+        raise LimitError(
+            f"Functions call themselves, or nest more than {MAX_NESTING} deep. Flatten the model."
+        )
+    total = 0
+    for proto in protos:
+        key = proto.domain, proto.op_type, proto.overload
+        if key in functions and key not in counts:
+            counts[key] = _inlined_count(functions[key].node, functions, counts, depth + 1)
+        bodies = [attribute.g.node for attribute in proto.attribute if attribute.type == AttributeProto.GRAPH]
+        total += 1 + counts.get(key, 0) + sum(_inlined_count(b, functions, counts, depth + 1) for b in bodies)
+    return total

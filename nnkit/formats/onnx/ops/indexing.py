@@ -1,0 +1,100 @@
+"""Ops that read or write at indices, or choose elements by a condition."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.onnx.dialect import if_late, ints, number, onnx_op, origin_of, recent_nodes
+from nnkit.formats.onnx.ops.sources import positions
+from nnkit.ir import Value, axis_from_front, emit, is_float
+from nnkit.ops import build
+from nnkit.ops.define import require_choice, require_rank
+
+onnx_op("Gather", "indexing")(lambda x, indices, *, axis=0: emit("gather", x, indices, axis=axis))
+onnx_op("GatherElements", "indexing")(
+    lambda x, indices, *, axis=0: emit("gather_elements", x, indices, axis=axis)
+)
+
+
+@onnx_op("GatherND", "indexing")
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+    return emit("gather_nd", x, indices, batch_dims=batch_dims)
+
+
+@onnx_op("Scatter", "indexing")
+@onnx_op("ScatterElements", "indexing")
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Any:
+    return _scatter("scatter_elements", x, indices, updates, reduction, axis=axis)
+
+
+@onnx_op("ScatterND", "indexing")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Any:
+    return _scatter("scatter_nd", x, indices, updates, reduction)
+
+
+def _scatter(op: str, x: Value, indices: Value, updates: Value, reduction: str, **attrs: Any) -> Any:
+    return emit(op, x, indices, updates, combine="set" if reduction == "none" else reduction, **attrs)
+
+
+@onnx_op("TensorScatter", "indexing")
+def tensor_scatter(
+    cache: Value, update: Value, write_indices: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Any:
+    require_choice(mode, "the mode", ("linear", "circular"))
+    axis = axis_from_front(axis, cache.rank)
+    rows = positions(update.shape[axis], axis - cache.rank)
+    if write_indices is not None:
+        rows = rows + build.unsqueeze(write_indices, *range(1, cache.rank))
+    rows = emit("mod", rows, cache.shape[axis]) if mode == "circular" else rows
+    return emit("scatter_elements", cache, build.broadcast(rows, update.shape), update, axis=axis)
+
+
+@onnx_op("NonZero", "indexing")
+def nonzero(x: Value) -> Any:
+    """Exporters ask again at each use of a mask. Sharing the answer shares the symbol for its length."""
+    mask = origin_of(x)[0]
+    for node in recent_nodes():
+        if node.op == "nonzero" and node.inputs[0] == mask:
+            return node.output
+    return emit("nonzero", mask if mask.rank else build.reshape(mask, (1,)))
+
+
+@onnx_op("Compress", "indexing")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Any:
+    require_rank(condition, "the condition", 1, 1)
+    chosen = build.squeeze(nonzero(condition), 0)
+    return emit("gather", build.reshape(x, (x.size,)) if axis is None else x, chosen, axis=axis or 0)
+
+
+@onnx_op("OneHot", "indexing")
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Any:
+    axis = axis_from_front(axis, indices.rank + 1)
+    with if_late((*indices.shape[:axis], None, *indices.shape[axis:])):
+        (classes,) = [int(number(depth))] if is_float(depth.dtype) else ints(depth)
+    wanted = build.unsqueeze(build.cast(indices, np.int64), axis)
+    wanted = emit("where", wanted < 0, wanted + classes, wanted)
+    off, on = emit("split", values, axis=0, sizes=(1, 1))
+    return emit("where", emit("equal", wanted, positions(classes, axis - wanted.rank)), on, off)
+
+
+@onnx_op("Trilu", "indexing")
+def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
+    require_rank(x, "the input", 2)
+    diagonal, columns = positions(x.shape[-2], -2), positions(x.shape[-1])
+    diagonal = diagonal if k is None else diagonal + build.reshape(k, ())
+    return emit("where", columns >= diagonal if upper else columns <= diagonal, x, 0)
+
+
+@onnx_op("ReverseSequence", "indexing")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
+    require_choice((batch_axis, time_axis), "the batch and time axes", ((0, 1), (1, 0)))
+    steps = positions(x.shape[time_axis], time_axis - x.rank)
+    ends = build.reshape(
+        build.cast(lengths, np.int64), (x.shape[batch_axis], *(1,) * (x.rank - batch_axis - 1))
+    )
+    sources = emit("where", steps < ends, ends - 1 - steps, steps)
+    return emit("gather_elements", x, build.broadcast(sources, x.shape), axis=time_axis)
