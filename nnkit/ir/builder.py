@@ -181,6 +181,9 @@ class Builder:
             return type_
         if len(type_.shape) > MAX_RANK:
             raise ShapeError(f"a tensor can have at most {MAX_RANK} axes, not {len(type_.shape)}")
+        for size in type_.shape:
+            if type(size) is not int and type(size) is not Dim:
+                raise ShapeError(f"a dim must be a whole number or a formula, not {size!r}")
         if self.new_symbols:  # they must stay as they are, to be read off the result
             return type_
         return Type(type_.dtype, tuple(map(self.facts.simplify, type_.shape)), type_.sequence)

@@ -92,7 +92,7 @@ class Graph:
     @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
         """What the model demands of its input sizes, simplified, each with the node that demands it."""
-        from nnkit.shapes.legal import tidy
+        from nnkit.shapes.tidy import tidy
 
         return tidy([c for c in self.requirements if c.symbols <= set(self.symbols)], self.symbols)
 

@@ -37,6 +37,8 @@ class Relation:
     def __str__(self) -> str:
         if self.exact and (remainder := _as_remainder(self.size) or _as_remainder(-self.size)):
             return remainder
+        if not self.exact and (remainder := _as_bounded_remainder(self.size)):
+            return remainder
         terms = terms_of(self.size)
         left = from_terms({m: c for m, c in terms.items() if m and c > 0})
         if left == 0:
@@ -150,4 +152,14 @@ def _as_remainder(size: Size) -> str | None:
             if isinstance(divisor, int) and isinstance(remainder, int) and 0 <= remainder < divisor:
                 offset = terms_of(numerator).get((), 0)
                 return f"{operand_text(numerator - offset)} % {divisor} == {(remainder - offset) % divisor}"
+    return None
+
+
+def _as_bounded_remainder(size: Size) -> str | None:
+    """`4 * (n // 4) - n + 1 >= 0` reads better as `n % 4 <= 1`."""
+    for monomial in terms_of(size):
+        if len(monomial) == 1 and monomial[0].kind == "floordiv":
+            numerator, divisor = monomial[0].args
+            if isinstance(divisor, int) and isinstance(most := size + numerator % divisor, int):
+                return f"{operand_text(numerator)} % {divisor} <= {most}"
     return None

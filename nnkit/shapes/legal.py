@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from nnkit.errors import InputError
 from nnkit.shapes.bounds import substitute
 from nnkit.shapes.constraints import Constraint
-from nnkit.shapes.dim import Dim, Size, evaluate, symbol
+from nnkit.shapes.dim import Dim, Size, evaluate, symbol, symbols_of
 from nnkit.shapes.facts import Facts
 from nnkit.shapes.shape import shape_text
 
@@ -32,7 +32,9 @@ def read_sizes(
                 sizes[size.name], sources[size.name] = number, name
             elif size != number:
                 formulas.append((misfit, axis, size, number))
-    for misfit, axis, size, number in formulas:
+    while formulas:
+        formulas.sort(key=lambda formula: -len(symbols_of([formula[2]]) - sizes.keys()))
+        misfit, axis, size, number = formulas.pop()
         rest = substitute(size, sizes)
         if isinstance(rest, Dim) and len(rest.symbols) == 1:
             (unknown,) = rest.symbols
@@ -97,10 +99,3 @@ def legal_sizes(constraints: Sequence[Constraint], wish: Mapping[str, int]) -> d
     for name in wish:
         partial = [{**chosen, name: size} for chosen in partial for size in choices(chosen, name)][:8]
     return partial[0] if partial else None
-
-
-def tidy(constraints: Sequence[Constraint], symbols: Sequence[str]) -> tuple[Constraint, ...]:
-    """The same demands, without those that others imply."""
-    # A later demand was recorded only because it was stronger, so it goes first.
-    plain_first = sorted(reversed(constraints), key=lambda c: (len(c.options), len(str(c)) > 40))
-    return tuple(sorted(Facts(plain_first, symbols).constraints, key=str))

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lab lint models test-tensorflow
+
+demo: $(VENV)/.has-base  ## the main job on a built-in model; leaves build/demo.svg and build/demo.html
+	$(BIN)/python examples/demo.py build
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lab: $(VENV)/.has-lab
+	$(BIN)/jupyter lab notebooks
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+models: $(VENV)/.has-test  ## the real models for tests and benchmarks, into the user's cache
+	$(BIN)/python -m benchmarks.fetch_models
+
+test-tensorflow: $(VENV)/.has-tensorflow  ## the tests that need TensorFlow itself as their oracle
+	$(BIN)/python -m pytest tests/tensorflow_in tests/tflite_in $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+
+$(VENV)/.has-base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# Each name is a dependency group in pyproject.toml.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[all]" --group $*
+	touch $@
