@@ -15,5 +15,8 @@ MAX_FORMULA_CHARS = 4_000
 MAX_FOLDED_BYTES = 256 * 1024
 """How much one constant fold may grow a model."""
 
+MAX_UNPACKED_BYTES = 2**31
+"""What the sparse weights and the constants given by one repeated value may unpack to, in one file."""
+
 MAX_TRACKED_ELEMENTS = 128
 """Size of the largest tensor whose contents shape inference follows."""

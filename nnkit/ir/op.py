@@ -67,7 +67,7 @@ def find_op(name: str) -> Op | None:
         return OPS[name]
     if loader := DIALECT_LOADERS.get(name.partition(".")[0]):
         loader()
-    bare = OPS.get(name.rpartition(".")[2])
+    bare = OPS.get(name.partition(".")[2]) or OPS.get(name.rpartition(".")[2])
     return OPS.get(name) or (bare if bare and not bare.core else None)
 
 

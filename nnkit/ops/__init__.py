@@ -5,6 +5,7 @@ from nnkit.ops import (
     control,
     conv,
     elementwise,
+    fixed_point,
     indexing,
     linear,
     movement,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,10 +127,11 @@ def _run_late(xp: Arrays, node: Node, arrays: Sequence[Array], sizes: dict[str, 
             operands.append(value)
             fed[value] = array
         elif xp.lax and xp.is_traced(array):
-            operands.append(Value(value.name, array.dtype, array.shape))
+            operands.append(Value(value.name, array.dtype, array.shape, annotations=value.annotations))
             fed[operands[-1]] = array
         else:
-            operands.append(value if value.is_constant else Value.constant(value.name, array))
+            fixed = dataclasses.replace(Value.constant(value.name, array), annotations=value.annotations)
+            operands.append(value if value.is_constant else fixed)
     alone = Node(node.name, node.op, tuple(operands), node.outputs, node.attrs, annotations=node.annotations)
     known = {name: size for name, size in sizes.items() if name not in node.defines}
     lowered = rebuild(Graph(node.name, tuple(fed), (alone,), node.outputs), known)

@@ -1,0 +1,209 @@
+"""Elementwise ops, activations, reductions and matrix products."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.tf_common.dialect import lowers, number, numbers
+from nnkit.formats.tf_common.movement import transposed
+from nnkit.ir import Value, axis_from_front, emit, is_integer
+from nnkit.ops import build
+
+_SAME_AS_CORE = {
+    "abs": "tf.Abs tflite.ABS",
+    "acos": "tf.Acos",
+    "add": "tf.Add tf.AddV2 tflite.ADD",
+    "and": "tf.LogicalAnd tf.BitwiseAnd tflite.LOGICAL_AND",
+    "asin": "tf.Asin",
+    "atan": "tf.Atan",
+    "ceil": "tf.Ceil tflite.CEIL",
+    "cos": "tf.Cos tflite.COS",
+    "cosh": "tf.Cosh",
+    "div": "tf.Div tf.RealDiv tflite.DIV",
+    "equal": "tf.Equal tflite.EQUAL",
+    "erf": "tf.Erf",
+    "exp": "tf.Exp tflite.EXP",
+    "expm1": "tf.Expm1",
+    "floor": "tf.Floor tflite.FLOOR",
+    "less": "tf.Less tflite.LESS",
+    "less_equal": "tf.LessEqual tflite.LESS_EQUAL",
+    "log": "tf.Log tflite.LOG",
+    "log1p": "tf.Log1p",
+    "maximum": "tf.Maximum tflite.MAXIMUM",
+    "minimum": "tf.Minimum tflite.MINIMUM",
+    "mod": "tf.FloorMod tflite.FLOOR_MOD",
+    "mul": "tf.Mul tflite.MUL",
+    "neg": "tf.Neg tflite.NEG",
+    "not": "tf.LogicalNot tflite.LOGICAL_NOT",
+    "or": "tf.LogicalOr tf.BitwiseOr tflite.LOGICAL_OR",
+    "pow": "tf.Pow tflite.POW",
+    "round": "tf.Round tf.Rint tflite.ROUND",
+    "rsqrt": "tf.Rsqrt tflite.RSQRT",
+    "sign": "tf.Sign tflite.SIGN",
+    "sin": "tf.Sin tflite.SIN",
+    "sinh": "tf.Sinh",
+    "sqrt": "tf.Sqrt tflite.SQRT",
+    "sub": "tf.Sub tflite.SUB",
+    "tan": "tf.Tan",
+    "where": "tf.SelectV2 tflite.SELECT_V2",
+    "xor": "tf.BitwiseXor tflite.BITWISE_XOR",
+}
+_ACTIVATIONS = {
+    "relu": "tf.Relu tflite.RELU",
+    "sigmoid": "tf.Sigmoid tflite.LOGISTIC",
+    "softplus": "tf.Softplus",
+    "tanh": "tf.Tanh tflite.TANH",
+}
+for _family, _table in (("elementwise", _SAME_AS_CORE), ("activation", _ACTIVATIONS)):
+    for _op, _names in _table.items():
+        lowers(_family, _names)(functools.partial(emit, _op))
+
+elementwise = functools.partial(lowers, "elementwise")
+activation = functools.partial(lowers, "activation")
+reduction = functools.partial(lowers, "reduction")
+
+elementwise("tf.Greater tflite.GREATER")(lambda a, b: a > b)
+elementwise("tf.GreaterEqual tflite.GREATER_EQUAL")(lambda a, b: a >= b)
+elementwise("tf.NotEqual tflite.NOT_EQUAL")(lambda a, b: ~emit("equal", a, b))
+elementwise("tf.AddN tflite.ADD_N")(lambda *terms: functools.reduce(operator.add, terms))
+elementwise("tf.Square tflite.SQUARE")(lambda x: x * x)
+elementwise("tf.Reciprocal")(lambda x: 1 / x)
+elementwise("tf.Erfc")(lambda x: 1 - emit("erf", x))
+elementwise("tf.IsNan")(lambda x: ~emit("equal", x, x))
+elementwise("tf.IsFinite")(lambda x: emit("abs", x) < math.inf)
+elementwise("tf.DivNoNan")(lambda a, b: emit("where", emit("equal", b, 0), 0, a / b))
+elementwise("tf.ClipByValue")(lambda x, low, high: emit("maximum", emit("minimum", x, high), low))
+activation("tf.Relu6 tflite.RELU6")(lambda x: emit("clip", x, low=0, high=6))
+activation("tf.Softsign")(lambda x: x / (1 + emit("abs", x)))
+
+
+@elementwise("tf.SquaredDifference tflite.SQUARED_DIFFERENCE")
+def squared_difference(a: Value, b: Value) -> Any:
+    difference = a - b
+    return difference * difference
+
+
+@elementwise("tf.FloorDiv tflite.FLOOR_DIV")
+def floor_div(a: Value, b: Value) -> Any:
+    return (a - emit("mod", a, b)) / b if is_integer(a.dtype) else emit("floor", a / b)
+
+
+@elementwise("tf.Select tflite.SELECT")
+def select(condition: Value, yes: Value, no: Value) -> Any:
+    """A vector of conditions chooses whole rows."""
+    if condition.rank == 1:
+        condition = build.unsqueeze(condition, *range(1, yes.rank))
+    return emit("where", condition, yes, no)
+
+
+@elementwise("tf.Cast tflite.CAST")
+def cast(x: Value, *, out: Value, Truncate: bool = False) -> Value:
+    if Truncate and out.dtype.itemsize < x.dtype.itemsize:
+        raise UnsupportedError("a cast that truncates floats in place of rounding them is not supported")
+    return (
+        build.constant(x.data, out.dtype)
+        if x.is_constant and x.dtype == np.float16
+        else build.cast(x, out.dtype)
+    )
+
+
+@activation("tf.Elu tflite.ELU")
+def elu(x: Value, scale: float = 1) -> Any:
+    return emit("where", x < 0, emit("expm1", x) * scale, x)
+
+
+@activation("tf.Selu")
+def selu(x: Value) -> Any:
+    return elu(x, 1.6732632423543772) * 1.0507009873554805
+
+
+@activation("tf.LeakyRelu tflite.LEAKY_RELU")
+def leaky_relu(x: Value, *, alpha: float = 0.2) -> Any:
+    return emit("leaky_relu", x, slope=alpha)
+
+
+@lowers("norm", "tf.Softmax tflite.SOFTMAX")
+def softmax(x: Value, *, beta: float = 1.0) -> Any:
+    return emit("softmax", x if beta == 1 else x * beta, axis=-1)
+
+
+@lowers("norm", "tf.LogSoftmax tflite.LOG_SOFTMAX")
+def log_softmax(x: Value) -> Any:
+    return emit("log_softmax", x, axis=-1)
+
+
+def local_response(x: Value, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    """Divides by a power of the sum of squares over the neighbouring channels."""
+    width, near = 2 * radius + 1, ((radius, radius),)
+    rows = build.reshape(x * x, (math.prod(x.shape[:-1]), 1, x.shape[-1]))
+    means = emit(
+        "avg_pool", rows, window=(width,), strides=(1,), dilations=(1,), pads=near, counted_pads=near
+    )
+    return x * emit("pow", build.reshape(means, x.shape) * (alpha * width) + bias, -beta)
+
+
+def round_ties_away(x: Value) -> Any:
+    """C's `round`, as int32. With a full half in place of the float just below it, 0.49999997 would go up."""
+    half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    return build.cast(x + emit("where", x < 0, -half, half), np.int32)
+
+
+def fake_quantize(x: Value, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
+    """Snaps to a grid of `2**num_bits` steps, which is moved so that 0 lies on it."""
+    low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
+    first, last = np.float32(narrow_range), np.float32(2.0**num_bits - 1)
+    if not np.all(low < high):
+        raise UnsupportedError(f"the range to quantise must not be empty, but is {low} to {high}")
+    step = (high - low) / (last - first)
+    zero = np.floor(np.clip(first - low / step, first, last) + np.float32(0.5))
+    low, high = (first - zero) * step, (last - zero) * step
+    steps = (emit("maximum", emit("minimum", x, high), low) - low) * (1 / step)
+    return emit("floor", steps + 0.5) * step + low
+
+
+def reduced_axes(x: Value, axes: Value) -> list[int]:
+    return sorted({axis_from_front(axis, x.rank) for axis in numbers(axes)})
+
+
+def _reduce(op: str, x: Value, axes: Value, *, keep_dims: bool = False) -> Any:
+    return emit(op, x, axes=reduced_axes(x, axes), keepdims=keep_dims)
+
+
+reduction("tf.Sum tflite.SUM")(functools.partial(_reduce, "reduce_sum"))
+reduction("tf.Mean tflite.MEAN")(functools.partial(_reduce, "reduce_mean"))
+reduction("tf.Prod tflite.REDUCE_PROD")(functools.partial(_reduce, "reduce_prod"))
+reduction("tf.Max tf.Any tflite.REDUCE_MAX tflite.REDUCE_ANY")(functools.partial(_reduce, "reduce_max"))
+reduction("tf.Min tf.All tflite.REDUCE_MIN tflite.REDUCE_ALL")(functools.partial(_reduce, "reduce_min"))
+
+
+def _position(op: str, x: Value, axis: Value, *, out: Value) -> Value:
+    return build.cast(emit(op, x, axis=number(axis)), out.dtype)
+
+
+reduction("tf.ArgMax tflite.ARG_MAX")(functools.partial(_position, "argmax"))
+reduction("tf.ArgMin tflite.ARG_MIN")(functools.partial(_position, "argmin"))
+
+
+@reduction("tf.Cumsum tflite.CUMSUM")
+def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Any:
+    along = axis_from_front(number(axis), x.rank)
+    if exclusive:
+        shift = (-1, 1) if reverse else (1, -1)
+        x = emit("pad", x, pads=[shift if other == along else (0, 0) for other in range(x.rank)])
+    return emit("cumulative", x, axis=along, reverse=reverse)
+
+
+@lowers("matmul", "tf.BatchMatMul tf.BatchMatMulV2")
+def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Any:
+    def flipped(x: Value) -> Value:
+        if x.dtype.kind == "c":
+            raise UnsupportedError("the adjoint of a complex matrix is not supported")
+        return transposed(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+    return (flipped(a) if adj_x else a) @ (flipped(b) if adj_y else b)

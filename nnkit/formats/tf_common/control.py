@@ -1,0 +1,114 @@
+"""Calls, branches and loops. Their subgraphs stay in the source dialect until the node is lowered."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import FormatError, LimitError, ShapeError
+from nnkit.formats.tf_common.dialect import lowers
+from nnkit.ir import Builder, Graph, Type, Value, current_builder, emit, lower_nodes
+from nnkit.limits import MAX_NESTING, MAX_NODES
+from nnkit.ops import build
+from nnkit.shapes import same
+
+_LOWERINGS_OF_A_BODY = 4  # a loop's body is lowered again until its shapes settle
+
+
+class Subgraphs:
+    """Reads each subgraph of a file once, and refuses recursion and nests that would grow without end."""
+
+    def __init__(self, read: Callable[[Any], Graph]) -> None:
+        self._read = read
+        self._open: list[Hashable] = []
+        self._done: dict[Hashable, Graph] = {}
+        self._expanded: dict[Graph, int] = {}
+
+    def __getitem__(self, key: Hashable) -> Graph:
+        if key in self._open:
+            raise FormatError(f"The subgraph {key!r} calls itself, which is not supported. Use a loop.")
+        if len(self._open) > MAX_NESTING:
+            raise LimitError(f"Subgraphs are nested more than {MAX_NESTING} deep. Flatten the model.")
+        if key not in self._done:
+            self._open.append(key)
+            graph = self._done[key] = self._read(key)
+            self._open.pop()
+            self._expanded[graph] = len(graph.nodes) + sum(
+                self._expanded[inner] * (_LOWERINGS_OF_A_BODY if "while" in node.op.lower() else 1)
+                for node in graph.nodes
+                for inner in node.subgraphs
+            )
+            if self._expanded[graph] > MAX_NODES:
+                raise LimitError(f"The subgraphs expand to more than {MAX_NODES:,} nodes. Flatten the model.")
+        return self._done[key]
+
+
+def inline(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+    """Lower a subgraph into the graph being built, under fresh names, and return its results."""
+    if len(graph.inputs) != len(arguments):
+        raise ShapeError(
+            f"the subgraph {graph.name!r} takes {len(graph.inputs)} inputs, not {len(arguments)}"
+        )
+    builder, values = current_builder(), {}
+    renamed = {
+        formal.name: dataclasses.replace(actual, annotations=formal.annotations)
+        for formal, actual in zip(graph.inputs, arguments, strict=True)
+    }
+    for node in graph.nodes:
+        inputs = tuple(renamed.get(value.name, value) for value in node.inputs)
+        outputs = tuple(value.renamed(builder.value_names.fresh(value.name)) for value in node.outputs)
+        lower_nodes([node.rewired(inputs, outputs, builder.node_names.fresh(node.name))], values)
+        renamed.update((old.name, values[new.name]) for old, new in zip(node.outputs, outputs, strict=True))
+    return [renamed.get(value.name, value) for value in graph.outputs]
+
+
+def _truth(x: Value) -> Value:
+    return build.cast(x if x.shape is None else build.reshape(x, ()), bool)
+
+
+@lowers("control", "tf.If tf.StatelessIf tflite.IF")
+def branch(condition: Value, *arguments: Value, then_branch: Graph, else_branch: Graph) -> Any:
+    def lowered(source: Graph) -> Graph:
+        with Builder(source.name, current_builder()) as builder:
+            results = inline(source, [builder.input(value.name, value.type) for value in arguments])
+        return builder.finish(results)
+
+    return emit("cond", _truth(condition), *arguments, branches=(lowered(else_branch), lowered(then_branch)))
+
+
+@lowers("control", "tf.While tf.StatelessWhile tflite.WHILE")
+def while_loop(*state: Value, cond: Graph, body: Graph) -> Any:
+    """The core's loop asks at the end of a trip, so `cond` runs once before it and then after each `body`."""
+    outer, types = current_builder(), [value.type for value in state]
+    for _ in range(_LOWERINGS_OF_A_BODY):
+        with Builder(body.name, outer) as builder:
+            builder.input("trip", Type(np.dtype(np.int64), ()))
+            taken = [builder.input(value.name, type_) for value, type_ in zip(state, types, strict=True)]
+            given = inline(body, taken)
+            more = _truth(inline(cond, given)[0])
+            wider = [
+                _covering(type_, value, state[i], builder)
+                for i, (type_, value) in enumerate(zip(types, given, strict=True))
+            ]
+        if wider == types or builder.problems:
+            go, limit = _truth(inline(cond, state)[0]), np.int64(np.iinfo(np.int64).max)
+            return emit("loop", limit, go, *state, body=builder.finish([more, *given]), carried=len(state))
+        types = wider
+    raise ShapeError("the shapes of the loop's values do not settle")
+
+
+def _covering(taken: Type, given: Value, first: Value, builder: Builder) -> Type:
+    """A carried value's type, with a symbol for each dim that a trip changes."""
+    if taken.shape is None or given.shape is None or given.rank != len(taken.shape):
+        return Type(taken.dtype, None)
+    sizes = zip(taken.shape, given.shape, first.shape, strict=True)
+    return Type(
+        taken.dtype,
+        tuple(
+            old if old != start or same(old, new) else builder.fresh_symbol("carried")
+            for old, new, start in sizes
+        ),
+    )

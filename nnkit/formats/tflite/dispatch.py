@@ -1,0 +1,71 @@
+"""Choosing a node's kernel: LiteRT has one op for floats and for codes, and tells them apart by the tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.formats.tf_common.dialect import LOWERINGS, F, Lowering, call, keywords
+from nnkit.formats.tflite.scaling import CLAMPS, dequantize, is_quantized, quantize
+from nnkit.ir import UNKNOWN, Node, Value, dtype_name, emit
+from nnkit.ops.define import require_choice
+
+INTEGER_KERNELS: dict[str, Lowering] = {}
+"""By op. A kernel returns None to leave a node to the float function."""
+
+_KEEP_CODES = {"movement", "shape", "indexing", "control", "quantization"}
+_ONLY_CHOOSE = "ARG_MAX ARG_MIN CAST MAXIMUM MINIMUM RESIZE_NEAREST_NEIGHBOR SELECT SELECT_V2 TOPK_V2"
+
+
+def integer_kernel(names: str) -> Callable[[F], F]:
+    """The decorated function lowers these ops where their tensors are quantised."""
+
+    def define(function: F) -> F:
+        INTEGER_KERNELS.update((f"tflite.{name}", function) for name in names.split())
+        return function
+
+    return define
+
+
+def keeps_codes(op: str) -> bool:
+    """Whether an op only moves or picks elements, so that its float function serves for codes too."""
+    return LOWERINGS[op][0] in _KEEP_CODES or op.removeprefix("tflite.") in _ONLY_CHOOSE.split()
+
+
+def lower_node(function: Lowering, node: Node) -> Any:
+    if any(value.dtype == UNKNOWN for value in (*node.inputs, *node.outputs)):
+        raise UnsupportedError("strings, resources and lists of tensors are not supported")
+    results = _lower(function, node)
+    results = [results] if isinstance(results, Value) else results
+    for declared, result in zip(node.outputs, results, strict=False):
+        if result.dtype not in (declared.dtype, UNKNOWN):
+            raise ShapeError(
+                f"the result is {dtype_name(result.dtype)}, but the file says {dtype_name(declared.dtype)}"
+            )
+    return results
+
+
+def _lower(function: Lowering, node: Node) -> Any:
+    coded = is_quantized(node.output) or all(map(is_quantized, node.inputs))
+    if coded and node.op in INTEGER_KERNELS and (result := call(INTEGER_KERNELS[node.op], node)):
+        return result
+    if coded and not keeps_codes(node.op):
+        result = _on_floats(function, node.rewired(tuple(map(dequantize, node.inputs)), node.outputs))
+        return quantize(result, node.output) if is_quantized(node.output) else result
+    return _on_floats(function, node)
+
+
+def _on_floats(function: Lowering, node: Node) -> Any:
+    result = call(function, node)
+    if "fused_activation_function" in keywords(function):
+        return result
+    return activated(result, node.attrs.get("fused_activation_function", "NONE"))
+
+
+def activated(x: Value, activation: str) -> Any:
+    require_choice(activation, "the fused activation", (*CLAMPS, "TANH"))
+    if activation in ("RELU", "TANH"):
+        return emit(activation.lower(), x)
+    low, high = CLAMPS[activation]
+    return x if activation == "NONE" else emit("clip", x, low=low, high=high)

@@ -1,0 +1,109 @@
+"""The ops that TensorFlow Lite spells in its own way, on floats and plain integers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.tf_common import arithmetic, lowers, movement
+from nnkit.formats.tf_common.control import inline
+from nnkit.formats.tflite.dispatch import activated
+from nnkit.formats.tflite.scaling import dequantize, is_quantized, quantization, quantize
+from nnkit.ir import Graph, Value, emit
+from nnkit.ops import build
+from nnkit.ops.define import require_rank
+from nnkit.shapes import require_at_least
+
+for _name in ("RELU_N1_TO_1", "RELU_0_TO_1"):
+    lowers("activation", f"tflite.{_name}")(functools.partial(activated, activation=_name))
+lowers("activation", "tflite.HARD_SWISH")(lambda x: x * emit("hard_sigmoid", x))
+lowers("activation", "tflite.PRELU")(lambda x, slope: emit("where", x < 0, x * slope, x))
+lowers("movement", "tflite.DENSIFY")(lambda x: x)  # the reader has done it
+
+
+@lowers("activation", "tflite.GELU")
+def gelu(x: Value, *, approximate: bool = False) -> Any:
+    return emit("gelu", x, approximate=approximate)
+
+
+@lowers("norm", "tflite.L2_NORMALIZATION")
+def l2_normalization(x: Value) -> Any:
+    return x / emit("maximum", emit("sqrt", emit("reduce_sum", x * x, axes=(-1,), keepdims=True)), 1e-6)
+
+
+@lowers("norm", "tflite.LOCAL_RESPONSE_NORMALIZATION")
+def local_response(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    return arithmetic.local_response(x, radius, bias, alpha, beta)
+
+
+@lowers("quantization", "tflite.FAKE_QUANT")
+def fake_quant(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Any:
+    return arithmetic.fake_quantize(x, min, max, num_bits, narrow_range)
+
+
+@lowers("quantization", "tflite.QUANTIZE")
+def quantize_floats(x: Value, *, out: Value) -> Value:
+    return quantize(x, out)
+
+
+@lowers("quantization", "tflite.DEQUANTIZE")
+def to_floats(x: Value, *, out: Value) -> Any:
+    return dequantize(x) if is_quantized(x) else arithmetic.cast(x, out=out)
+
+
+@lowers("movement", "tflite.RESHAPE")
+def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
+    if shape and shape.rank == 1:
+        return movement.reshape(x, shape)
+    return build.reshape(
+        x, () if tuple(new_shape) == (0,) else new_shape
+    )  # old converters spell a scalar [0]
+
+
+@lowers("movement", "tflite.CONCATENATION")
+def concatenation(*parts: Value, axis: int = 0) -> Value:
+    return build.concat(parts, axis)
+
+
+@lowers("movement", "tflite.SPLIT")
+def split(axis: Value, x: Value, *, num_splits: int) -> Any:
+    return movement.split_evenly(axis, x, num_splits)
+
+
+@lowers("indexing", "tflite.EMBEDDING_LOOKUP")
+def embedding_lookup(indices: Value, table: Value, *, out: Value) -> Any:
+    if table.dtype == out.dtype:
+        return emit("gather", table, indices, axis=0)
+    # Only the rows that are asked for become floats.
+    scales = np.array(quantization(table).scale, np.float32)
+    scale = (
+        emit("gather", scales.reshape(-1, *[1] * (table.rank - 1)), indices, axis=0)
+        if scales.size > 1
+        else scales[0]
+    )
+    rows = emit("gather", build.constant(table.data.view(np.int8)), indices, axis=0)
+    return build.cast(rows, np.float32) * scale
+
+
+@lowers("indexing", "tflite.DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Any:
+    """The starts are clamped, so that the update fits."""
+    require_rank(update, "the update", x.rank, x.rank)
+    covered: Any = True
+    for axis, (size, length) in enumerate(zip(x.shape, update.shape, strict=True)):
+        require_at_least(size, length, "the update must fit inside the tensor")
+        if size != length:
+            start = emit("minimum", emit("maximum", movement.element(starts, axis), 0), size - length)
+            at = movement.run_from(-start, size)
+            update = emit("gather", update, emit("minimum", emit("maximum", at, 0), length - 1), axis=axis)
+            inside = build.unsqueeze((at >= 0) & (at < length), *range(1, x.rank - axis))
+            covered = inside if covered is True else covered & inside
+    return update if covered is True else emit("where", covered, update, x)
+
+
+@lowers("control", "tflite.STABLEHLO_COMPOSITE")
+def composite(*arguments: Value, decomposition: Graph) -> list[Value]:
+    return inline(decomposition, arguments)

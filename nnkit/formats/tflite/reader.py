@@ -1,0 +1,129 @@
+"""From a .tflite flatbuffer to a graph of `tflite.*` nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import FormatError, InputError, suggest
+from nnkit.formats.tf_common.control import Subgraphs
+from nnkit.formats.tf_common.dialect import LOWERINGS, declared_shape, symbol_names
+from nnkit.formats.tflite import options, tensors
+from nnkit.formats.tflite.schema import enum_name, integers, outside_bytes, schema, tables, text
+from nnkit.ir import ABSENT, Graph, Names, Node, Origin, Value, assemble
+
+# What the schema's accessors raise when an offset or a length points outside the file.
+_DAMAGE = (struct.error, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_SUBGRAPH_OPTIONS = {
+    "cond_subgraph_index": "cond",
+    "body_subgraph_index": "body",
+    "then_subgraph_index": "then_branch",
+    "else_subgraph_index": "else_branch",
+    "decomposition_subgraph_index": "decomposition",
+}
+
+
+def read(path: str | Path, signature: str | None = None) -> Graph:
+    """The first subgraph, or that of a signature, whose inputs and outputs then have the signature's names."""
+    content = _Bounded(Path(path).read_bytes())
+    if content.find(b"TFL3", 4, 8) < 0:
+        raise FormatError("This is not a TensorFlow Lite model: it lacks the mark TFL3. Convert it again.")
+    try:
+        return _Reader(content, signature).main(Path(path).stem)
+    except _DAMAGE as error:
+        raise FormatError(f"The model is cut off or corrupt ({error}). Copy or convert it again.") from error
+
+
+class _Bounded(bytes):
+    """Bytes that refuse a slice past their end, so that a cut-off string is noticed."""
+
+    def __getitem__(self, span: Any) -> Any:
+        if isinstance(span, slice) and span.stop > len(self):
+            raise IndexError("a string reaches past the end of the file")
+        return super().__getitem__(span)
+
+
+class _Reader:
+    def __init__(self, content: bytes, signature: str | None) -> None:
+        self.content = content
+        self.model = schema().Model.GetRootAs(content)
+        if self.model.Version() != 3:
+            raise FormatError(f"The schema's version is {self.model.Version()}, and only 3 can be read.")
+        self.storage = tensors.Storage(self.model, content)
+        self.ops = [_op_name(code) for code in tables(self.model, "OperatorCodes")]
+        self.sources = dict(enumerate(tables(self.model, "Subgraphs")))
+        self.signatures = {text(entry.SignatureKey()): entry for entry in tables(self.model, "SignatureDefs")}
+        self.value_names, self.symbols = Names([""]), Names()
+        self.subgraphs = Subgraphs(self.subgraph)
+        self.entry, self.aliases = 0, dict[int, str]()
+        if signature is not None:
+            if signature not in self.signatures:
+                raise InputError(
+                    f"There is no signature {signature!r}. {suggest(signature, self.signatures)}"
+                )
+            chosen = self.signatures[signature]
+            ends = (*tables(chosen, "Outputs"), *tables(chosen, "Inputs"))
+            self.entry, self.aliases = chosen.SubgraphIndex(), {e.TensorIndex(): text(e.Name()) for e in ends}
+
+    def main(self, name: str) -> Graph:
+        metadata = {"signatures": tuple(self.signatures), "description": text(self.model.Description())}
+        return dataclasses.replace(self.subgraphs[self.entry], name=name, metadata=metadata)
+
+    def subgraph(self, index: int) -> Graph:
+        source = self.sources[index]
+        declared = dict(enumerate(tables(source, "Tensors")))
+        aliases = self.aliases if index == self.entry else {}
+        names = {i: self.value_names.fresh(alias) for i, alias in aliases.items()}
+        for i, tensor in declared.items():
+            if i not in names:
+                names[i] = self.value_names.fresh(text(tensor.Name()) or f"tensor_{i}")
+        values = {i: tensors.untyped_value(tensor, names[i]) for i, tensor in declared.items()} | {-1: ABSENT}
+
+        def shaped(i: int) -> Value:
+            sizes = integers(declared[i], "ShapeSignature") or integers(declared[i], "Shape")
+            return dataclasses.replace(values[i], shape=declared_shape(names[i], sizes, self.symbols))
+
+        fed = dict.fromkeys(integers(source, "Inputs"))
+        inputs, nodes = [shaped(i) for i in fed], []
+        for operator in tables(source, "Operators"):
+            op, made = self.ops[operator.OpcodeIndex()], integers(operator, "Outputs")
+            fed.update(dict.fromkeys(made))
+            # Of an op that cannot be lowered, the file's word on shapes is all that there is.
+            told = [
+                i
+                for i in made
+                if op not in LOWERINGS and (declared[i].ShapeLength() or declared[i].HasRank())
+            ]
+            results = tuple(shaped(i) if i in told else values[i] for i in made)
+            label = results[0].name if results else ""
+            reads = tuple(values[i] for i in integers(operator, "Inputs"))
+            scope = tuple(label.partition(";")[0].split("/")[:-1])
+            labels = scope, (Origin(label, op),), symbol_names(results)
+            nodes.append(Node(label, op, reads, results, self.attributes(op, operator), *labels))
+        stored = (self.storage.constant(declared[i], values[i]) for i in declared if i not in fed)
+        outputs = [names[i] for i in integers(source, "Outputs")]
+        return assemble(
+            text(source.Name()) or f"subgraph_{index}", inputs, list(filter(None, stored)), nodes, outputs
+        )
+
+    def attributes(self, op: str, operator: Any) -> dict[str, Any]:
+        attrs = options.builtin(operator)
+        for option in attrs.keys() & _SUBGRAPH_OPTIONS.keys():
+            attrs[_SUBGRAPH_OPTIONS[option]] = self.subgraphs[attrs.pop(option)]
+        large = outside_bytes(
+            self.content, operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
+        )
+        custom = operator.CustomOptionsAsNumpy() if operator.CustomOptionsLength() else large
+        return dict(sorted(attrs.items())) | (options.custom(op, custom) if np.size(custom) else {})
+
+
+def _op_name(code: Any) -> str:
+    builtin = enum_name("BuiltinOperator", max(code.BuiltinCode(), code.DeprecatedBuiltinCode()))
+    if builtin != "CUSTOM":
+        return f"tflite.{builtin}"
+    name = text(code.CustomCode())
+    return f"tflite.custom.{name}" if hasattr(schema().BuiltinOperator, name) else f"tflite.{name}"
