@@ -99,16 +99,24 @@ def einsum(xp: Arrays, *operands: Array, equation: str) -> Array:
     return xp.einsum(equation, *(operands if xp.lax else map(xp.widen, operands)), optimize=True)
 
 
-def _attention_type(q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float) -> Type:
+def _attention_type(
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    *,
+    scale: float,
+    fill: float = -math.inf,
+    zero_nans: bool = False,
+) -> Type:
     for value, role in ((q, "the queries"), (k, "the keys"), (v, "the values")):
         require_rank(value, role, 2)
     require_equal(q.shape[-1], k.shape[-1], "queries and keys must have the same width")
     scores = (*broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
     *batch, queries, keys = broadcast_shapes(scores, mask.shape if mask else ())
     require_equal(keys, v.shape[-2], "there must be as many values as keys")
-    return Type(
-        float_dtype(q, k, v, mask), (*broadcast_shapes(tuple(batch), v.shape[:-2]), queries, v.shape[-1])
-    )
+    dtype = float_dtype(q, k, v, None if mask and mask.dtype == bool else mask)
+    return Type(dtype, (*broadcast_shapes(tuple(batch), v.shape[:-2]), queries, v.shape[-1]))
 
 
 def _attention_flops(node: Node) -> Size:
@@ -117,15 +125,39 @@ def _attention_flops(node: Node) -> Size:
     return scores * (2 * q.shape[-1] + 2 * v.shape[-1] + 5)  # type: ignore[no-any-return]
 
 
-def _attention_parts(q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float) -> Any:
+def _attention_parts(
+    q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, fill: float, zero_nans: bool
+) -> Any:
     scores = q @ emit("transpose", k, perm=(*range(k.rank - 2), k.rank - 1, k.rank - 2))
     scores = scores if scale == 1 else scores * scale
-    return emit("softmax", scores if mask is None else scores + mask, axis=-1) @ v
+    if mask is not None:
+        scores = emit("where", mask, scores, fill) if mask.dtype == bool else scores + mask
+    weights = emit("softmax", scores, axis=-1)
+    return (emit("where", emit("equal", weights, weights), weights, 0) if zero_nans else weights) @ v
 
 
 @core_op("attention", "attention", _attention_type, flops=_attention_flops, decompose=_attention_parts)
-def attention(xp: Arrays, q: Array, k: Array, v: Array, mask: Array = None, *, scale: float) -> Array:
-    """`softmax(q @ kᵀ * scale + mask) @ v`, on the last two axes. The mask may be left out."""
+def attention(
+    xp: Arrays,
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array = None,
+    *,
+    scale: float,
+    fill: float,
+    zero_nans: bool,
+) -> Array:
+    """`softmax(q @ kᵀ * scale + mask) @ v`, on the last two axes. The mask may be left out.
+
+    A boolean mask is not added: where it is false, the score is `fill`. `zero_nans` turns NaN weights into
+    0, as for a query from which every key is masked.
+    """
     scores = matmul(xp, q, xp.swapaxes(k, -1, -2)) * scale
-    weights = softmax(xp, scores if mask is None else scores + mask, axis=-1)
+    if mask is not None:
+        scores = (
+            xp.where(mask, scores, np.asarray(fill, scores.dtype)) if mask.dtype == bool else scores + mask
+        )
+    weights = softmax(xp, scores, axis=-1)
+    weights = xp.where(xp.isnan(weights), 0, weights) if zero_nans else weights
     return matmul(xp, weights.astype(v.dtype), v)

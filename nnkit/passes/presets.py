@@ -14,12 +14,18 @@ from nnkit.passes.rule import RULES, Rule
 Choice: TypeAlias = "str | Rule | Iterable[str | Rule]"
 
 _BASIC = ("cleanup", "folding", "no_ops")
-_DEFAULT = (*_BASIC, "affine", "sharing")
+# Recognition comes before the families that would take a pattern's constants into a layer.
+_DEFAULT = (
+    *_BASIC, "chains", "algebra", "activations", "norms", "attention", "layout", "affine", "fusion",
+    "quantization", "constant_chains", "late_scale", "activation_fusion", "last", "sharing",
+)  # fmt: skip
 
 PRESETS: dict[str, tuple[str, ...]] = {
     "none": (),
     "basic": _BASIC,
     "default": _DEFAULT,
+    "fast": (*_DEFAULT, "fast_math"),
+    "float": ("unquantize", *_DEFAULT),
 }
 """Each preset's families, in the order in which they run."""
 

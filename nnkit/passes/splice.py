@@ -131,23 +131,31 @@ class Splice:
         return value.name in self.editor.writer and value.name not in self.editor.outputs
 
     def _hand_on_names(self) -> None:
-        """The node that writes the root's result is named after the root, or after the layer it absorbed."""
-        result = next((new for new, old in self._renamed.items() if old in self.root.outputs), "")
-        self.builder.rename(0, self._renamed, self.root.name, result)
+        """A new node is named after the node whose result it writes, or after the layer that absorbed that."""
+        editor, free = self.editor, dict.fromkeys(self.replaced, True)
+        self.builder.rename(0, self._renamed)
         for index, node in enumerate(self.added):
-            if node.name == self.root.name and node.op != self.root.op and (layer := self._absorbed(node)):
-                self.replaced[layer.name] = None
-                self.added[index] = dataclasses.replace(
-                    node, name=layer.name, scope=layer.scope, annotations=layer.annotations
-                )
+            old = editor.nodes.get(editor.writer.get(node.output.name, ""))
+            if old is None or node.name in editor.nodes or not free.pop(old.name, False):
+                continue
+            if old.op != node.op and (layer := self._absorbed(old, node)):
+                self.replaced[layer.name], old = None, layer
+            self.added[index] = dataclasses.replace(node, name=old.name, scope=old.scope)
 
-    def _absorbed(self, heir: Node) -> Node | None:
-        """A node of the heir's op that only the root read, and that goes with the root."""
+    def _absorbed(self, old: Node, heir: Node) -> Node | None:
+        """A node of the heir's kind that only `old` read, and that goes with it."""
         editor = self.editor
         still_read = {*self.forwarded.values(), *(value for node in self.added for value in node.inputs)}
-        for value in self.root.inputs:
+        for value in old.inputs:
             layer = editor.nodes.get(editor.writer.get(value.name, ""))
-            if layer and layer.op == heir.op and len(layer.outputs) == 1 and not layer.defines:
+            kin = layer and (layer.op == heir.op or (layer.op, heir.op) == ("matmul", "linear"))
+            if (
+                layer
+                and kin
+                and len(layer.outputs) == 1
+                and layer.name not in self.replaced
+                and not layer.defines
+            ):
                 alone = len(editor.readers[value.name]) == 1 and value.name not in editor.outputs
                 return layer if alone and value not in still_read else None
         return None

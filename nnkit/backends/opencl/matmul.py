@@ -115,13 +115,23 @@ def _matmul(recipe: Recipe, y: View, a: View, b: View) -> None:
 
 @factory("attention")
 def _attention(
-    recipe: Recipe, y: View, q: View, k: View, v: View, mask: View | None = None, *, scale: float
+    recipe: Recipe,
+    y: View,
+    q: View,
+    k: View,
+    v: View,
+    mask: View | None = None,
+    *,
+    scale: float,
+    **attrs: Any,
 ) -> None:
     scores = recipe.temporary((*y.shape[:-1], v.shape[-2]))
     keys = k.broadcast((*k.shape[:-2], v.shape[-2], k.shape[-1])).moved_last([k.ndim - 2])
     _batched(recipe, scores, q, _pack_view(recipe, keys))
     apply(recipe, scores, "a * b + c", scores, recipe.constant(scale), mask or recipe.constant(0))
     softmax(recipe, scores, scores, axis=scores.ndim - 1)
+    if attrs["zero_nans"]:
+        apply(recipe, scores, "a == a ? a : b", scores, recipe.constant(0))
     _batched(recipe, y, scores, pack(recipe, v))
 
 

@@ -1,3 +1,17 @@
-"""The built-in rules, one module per family. Importing this package registers them all."""
+"""The built-in rules, by family. Importing this package registers them all."""
 
-from nnkit.passes.rules import affine, cleanup, folding, no_ops
+from nnkit.passes.rules import (
+    activations,
+    affine,
+    algebra,
+    attention,
+    chains,
+    cleanup,
+    folding,
+    fusion,
+    layout,
+    loose,
+    no_ops,
+    norms,
+    quantization,
+)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnkit.errors import NNKitError
-from nnkit.ir import Node, Value, emit, is_late
+from nnkit.ir import Graph, Node, Value, emit, is_late
 from nnkit.limits import MAX_FOLDED_BYTES
 from nnkit.ops import Arrays, build, run_node
 from nnkit.passes.neighbourhood import Neighbourhood
@@ -92,3 +92,39 @@ def fold_where(graph: Neighbourhood, node: Node) -> Answer:
     if choice is None:
         return Declined(f"{condition.name!r} is not all true or all false")
     return build.broadcast(yes if choice else no, node.output.shape)
+
+
+@rule(
+    "cond",
+    example="""graph fold_constant_branch(x: f32[4]) {
+      c: bool[] = const True
+      y = cond(c, x, branches=(graph no(a: f32[4]) {
+        b = neg(a)
+        return b
+      }, graph yes(p: f32[4]) {
+        q = exp(p)
+        return q
+      }))
+      return y
+    }""",
+)
+def fold_constant_branch(graph: Neighbourhood, node: Node) -> Answer:
+    """A `cond` whose choice is a constant becomes the nodes of that branch."""
+    index, *arguments = node.inputs
+    if not index.is_constant:
+        return Declined(f"{index.name!r} is not a constant")
+    branches = node.attrs["branches"]
+    branch: Graph = branches[min(max(int(index.data.item()), 0), len(branches) - 1)]
+    if node.defines or branch.data_symbols or branch.requirements or any(map(is_late, branch.nodes)):
+        return Declined(f"the branch {branch.name!r} has sizes or constraints of its own")
+    values = dict(zip(branch.inputs, arguments, strict=True))
+
+    def outer(value: Value) -> Value:
+        if value not in values:
+            values[value] = build.constant(value.data, name=value.name)
+        return values[value]
+
+    for inner in branch.nodes:
+        results = inner.replace(*map(outer, inner.inputs))
+        values.update(zip(inner.outputs, results if isinstance(results, tuple) else [results], strict=False))
+    return [outer(value) for value in branch.outputs[: len(node.outputs)]]

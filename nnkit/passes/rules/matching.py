@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from nnkit.ir import Array, Node, Value, is_float
+from nnkit.ir import OPS, Array, Node, Value, is_float
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Declined
 
@@ -32,6 +32,11 @@ def is_close(number: float | None, wanted: float, like: Value) -> bool:
     if number is None or not is_float(like.dtype):
         return number == wanted
     return math.isclose(number, wanted, rel_tol=4 * float(ml_dtypes.finfo(like.dtype).eps))
+
+
+def is_pointwise(node: Node) -> bool:
+    """Whether each element of the result comes from the same place in the inputs, once they broadcast."""
+    return node.op in OPS and OPS[node.op].core and OPS[node.op].family in ("elementwise", "activation")
 
 
 def both_ways(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -70,14 +75,41 @@ def made_only_for(graph: Neighbourhood, value: Value, *ops: str) -> Node | Decli
     return node
 
 
+def is_per_channel(value: Value, x: Value, axis: int) -> bool:
+    """Whether a value that broadcasts against `x` varies along `axis` alone."""
+    shape = (1,) * (x.rank - value.rank) + value.shape
+    return len(shape) == x.rank and all(
+        n == 1 or (i == axis and n == x.shape[i]) for i, n in enumerate(shape)
+    )
+
+
 def per_channel(constant: Value, x: Value, axis: int) -> Array | Declined:
-    """A constant that broadcasts against `x`, as a vector with one number for each index of `axis`."""
-    shape = (1,) * (x.rank - constant.rank) + constant.shape
-    if len(shape) > x.rank or any(n != 1 and (i != axis or n != x.shape[i]) for i, n in enumerate(shape)):
+    """A constant that broadcasts against `x`, as a float64 vector with a number for each index of `axis`."""
+    if not is_per_channel(constant, x, axis) or not isinstance(x.shape[axis], int):
         return Declined(f"{constant!r} is not one number per channel of {x!r}")
-    return np.broadcast_to(constant.data.reshape(-1), x.shape[axis])
+    return np.broadcast_to(constant.data.reshape(-1), x.shape[axis]).astype(np.float64)
 
 
 def freed_bytes(graph: Neighbourhood, *values: Value) -> int:
     """The size of those constants that go when one reader of each does."""
     return sum(value.data.nbytes for value in set(values) if value.is_constant and graph.uses(value) == 1)
+
+
+def counts_up(graph: Neighbourhood, indices: Value) -> bool:
+    """Whether a tensor's elements are 0, 1, 2 and so on, in whatever shape."""
+    if indices.is_constant:
+        return np.array_equal(indices.data.ravel(), np.arange(indices.data.size))
+    node = graph.producer(indices)
+    if node and node.op == "reshape":
+        node = graph.producer(node.inputs[0])
+    if node is None or node.op != "iota" or node.output.dtype.itemsize < 4:
+        return False
+    return bool(node.attrs["start"] == 0 and node.attrs["step"] == 1)
+
+
+def is_nan_guard(graph: Neighbourhood, node: Node) -> bool:
+    """Whether a node is `where(x == x, x, 0)`."""
+    if node.op != "where" or uniform(node.inputs[2]) != 0 or node.inputs[1].shape != node.output.shape:
+        return False
+    test, x = graph.producer(node.inputs[0]), node.inputs[1]
+    return test is not None and test.op == "equal" and test.inputs == (x, x)

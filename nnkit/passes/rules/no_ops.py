@@ -9,7 +9,8 @@ from nnkit.ops import build
 from nnkit.ops.reductions import highest_value, lowest_value
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
-from nnkit.passes.rules.matching import uniform, with_constant
+from nnkit.passes.rules.chains import REDUCTIONS
+from nnkit.passes.rules.matching import counts_up, uniform, with_constant
 from nnkit.shapes import same, same_shape
 
 rule = family("no_ops")
@@ -62,6 +63,47 @@ def remove_empty_parts(graph: Neighbourhood, node: Node) -> Answer:
     if len(parts) == len(node.inputs) > 1:
         return Declined(f"no part is certain to be empty along axis {axis}")
     return build.concat(parts, axis)
+
+
+@rule(
+    *REDUCTIONS, "max_pool", "avg_pool", "resize",
+    example="(x: f32[n, 1]) { a = reduce_max(x, axes=(1,), keepdims=True); y = exp(a) }",
+)  # fmt: skip
+def remove_idle_window(graph: Neighbourhood, node: Node) -> Answer:
+    """A reduction, pool or resize that takes each result from one element, where it was, goes."""
+    (x,), attrs = node.inputs, node.attrs
+    if node.op in REDUCTIONS:
+        idle = all(same(x.shape[axis], 1) for axis in attrs["axes"])
+    elif node.op == "resize":
+        plain = not attrs["coordinates"].startswith("tf_") and set(attrs["scales"] or [1]) == {1}
+        idle = plain and attrs["mode"] == "nearest" and same_shape(x.shape, node.output.shape)
+    else:
+        idle = {*attrs["window"], *attrs["strides"]} == {1} and set(attrs["pads"]) == {(0, 0)}
+    return build.reshape(x, node.output.shape) if idle else Declined(f"it mixes or moves elements of {x!r}")
+
+
+@rule(
+    "conv", "conv_transpose", "linear",
+    example="(x: f32[n, 3], w: f32[3, 2]) { b: f32[2] = const [0, 0]; y = linear(x, w, b) }",
+)  # fmt: skip
+def remove_zero_bias(graph: Neighbourhood, node: Node) -> Answer:
+    """A bias of zeros goes."""
+    x, weights, *bias = node.inputs
+    if not bias:
+        return Declined("it has no bias")
+    source = graph.producer(bias[0])
+    if uniform(source.inputs[0] if source and source.op == "broadcast" else bias[0]) != 0:
+        return Declined(f"{bias[0].name!r} is not all 0")
+    return node.replace(x, weights)
+
+
+@rule("gather", example="(x: f32[n, 3]) { i = iota(size=n); a = gather(x, i, axis=0); y = exp(a) }")
+def remove_idle_gather(graph: Neighbourhood, node: Node) -> Answer:
+    """A gather of every index in order is at most a reshape."""
+    x, indices = node.inputs
+    if not counts_up(graph, indices) or not same(indices.size, x.shape[node.attrs["axis"]]):
+        return Declined(f"{indices.name!r} is not every index of that axis of {x!r}, in order")
+    return build.reshape(x, node.output.shape)
 
 
 @rule(

@@ -1,0 +1,155 @@
+"""Recognising attention, and taking its scale into the projection of the queries."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.ir import Node, Value, emit
+from nnkit.ops import build
+from nnkit.passes.neighbourhood import Neighbourhood
+from nnkit.passes.rule import Answer, Declined, family
+from nnkit.passes.rules.affine import scaled_layer
+from nnkit.passes.rules.matching import both_ways, is_nan_guard, made_only_for, uniform, with_constant
+
+rule = family("attention")
+
+
+@rule(
+    "softmax",
+    example="""(q: f32[n, 5, 4], k: f32[n, 5, 4], v: f32[n, 5, 4], mask: f32[5, 5]) { root: f32[] = const 2.0
+        t = transpose(k, perm=(0, 2, 1)); s = matmul(q, t); d = div(s, root); m = add(d, mask)
+        p = softmax(m, axis=2); y = matmul(p, v) }""",
+)
+def recognize_attention(graph: Neighbourhood, node: Node) -> Answer:
+    """`softmax(q @ kᵀ * scale + mask) @ v` becomes `attention`, wherever the scale is applied."""
+    if node.output.rank < 2 or node.attrs["axis"] != node.output.rank - 1:
+        return Declined(f"it is not over the last axis of a matrix, but over axis {node.attrs['axis']}")
+    attrs: dict[str, Any] = {}
+    scores, mask = _unmasked(graph, node.inputs[0], attrs)
+    scores, scale = _unscaled(graph, scores)
+    if isinstance(first := made_only_for(graph, scores, "matmul"), Declined):
+        return first
+    if isinstance(second := _weighted_sum(graph, node.output, attrs), Declined):
+        return second
+    (q, keys), flipped = first.inputs, second.inputs[0] not in (node.output, attrs.pop("guarded", None))
+    v = second.inputs[0 if flipped else 1]
+    if min(q.rank, keys.rank, v.rank) < 2 or keys.shape[-1] != node.output.shape[-1]:
+        return Declined(f"{q!r}, {keys!r} and {v!r} are not all matrices with a row or column per key")
+    if q.dtype.itemsize >= 4:  # in half floats, scaling first is what keeps the scores from overflowing
+        (q, on_q), (keys, on_keys) = _unscaled(graph, q, True), _unscaled(graph, keys, True)
+        scale *= on_q * on_keys
+    result = emit("attention", q, _flip(keys), _flip(v) if flipped else v, *mask, scale=scale, **attrs)
+    return {second.output: _flip(result) if flipped else result}
+
+
+def _flip(x: Value) -> Value:
+    return build.move_axis(x, -1, -2)
+
+
+def _unmasked(graph: Neighbourhood, masked: Value, attrs: dict[str, Any]) -> tuple[Value, list[Value]]:
+    """The scores, and the mask on them if there is one. A boolean mask's fill goes into `attrs`."""
+    node = graph.sole_producer(masked, "add", "where")
+    if node and node.op == "add":
+        for scores, mask in both_ways(node):
+            if graph.sole_producer(_unscaled(graph, scores)[0], "matmul") and mask != scores:
+                return scores, [mask]
+    elif node:
+        condition, yes, no = node.inputs
+        scores, fill = (no, uniform(yes)) if yes.is_constant else (yes, uniform(no))
+        if fill is not None:
+            attrs["fill"] = fill
+            return scores, [condition if scores == yes else ~condition]
+    return masked, []
+
+
+def _unscaled(graph: Neighbourhood, value: Value, through_moves: bool = False) -> tuple[Value, float]:
+    """A value as another one times a number."""
+    node = graph.sole_producer(value, "mul", "div", *(("transpose", "reshape") if through_moves else ()))
+    if node and node.op in ("transpose", "reshape"):
+        inner, scale = _unscaled(graph, node.inputs[0])
+        return (value, 1.0) if scale == 1 else (node.replace(inner), scale)
+    if node and (number := _factor(node)):
+        return with_constant(node)[0], number  # type: ignore[index]
+    return value, 1.0
+
+
+def _factor(node: Node) -> float | None:
+    """The ordinary number by which a `mul` or `div` scales its other input."""
+    operands = with_constant(node)
+    number = operands and operands[0].shape == node.output.shape and uniform(operands[1])
+    if not isinstance(number, float) or not 1e-6 < abs(number) < 1e6:
+        return None
+    return number if node.op == "mul" else 1 / number
+
+
+def _weighted_sum(graph: Neighbourhood, weights: Value, attrs: dict[str, Any]) -> Node | Declined:
+    """The matmul that alone reads the weights: `weights @ v`, or `vᵀ @ weightsᵀ`."""
+    guard = next((node for node in graph.consumers(weights) if is_nan_guard(graph, node)), None)
+    if guard and graph.uses(weights) == 2 and graph.uses(guard.inputs[0]) == 1:
+        weights = attrs["guarded"] = guard.output
+        attrs["zero_nans"] = True
+    if graph.is_output(weights) or graph.uses(weights) != 1:
+        return Declined(f"the weights {weights.name!r} are read by more than one matmul")
+    (reader,), side, rank = graph.consumers(weights), 0, weights.rank
+    if reader.op == "transpose" and reader.attrs["perm"] == (*range(rank - 2), rank - 1, rank - 2):
+        if graph.uses(reader.output) == 1 and not graph.is_output(reader.output):
+            weights, side, (reader,) = reader.output, 1, graph.consumers(reader.output)
+    if reader.op != "matmul" or reader.inputs[side] != weights or reader.inputs[1 - side] == weights:
+        return Declined(f"{reader.name!r} does not multiply the weights {weights.name!r} by the values")
+    return reader
+
+
+@family("late_scale")(
+    "attention", "mul", "div",
+    example="""(x: f32[n, 5, 4], k: f32[n, 2, 5, 2]) { w: f32[4, 4] = const; p = linear(x, w)
+        heads = reshape(p, shape=(n, 5, 2, 2)); q = transpose(heads, perm=(0, 2, 1, 3))
+        y = attention(q, k, k, scale=0.7) }""",
+)  # fmt: skip
+def fold_scale_through_moves(graph: Neighbourhood, node: Node) -> Answer:
+    """One number that scales a layer's rearranged result, as in attention, becomes part of its weights."""
+    if node.op == "attention":
+        x, scale = node.inputs[0], node.attrs["scale"]
+        if scale == 1 or not 1e-6 < abs(scale) < 1e6:
+            return Declined("there is no ordinary scale to fold")
+        if x in node.inputs[1:]:
+            return Declined(f"{x.name!r} is not only the queries")
+    elif scale := _factor(node):
+        x = with_constant(node)[0]  # type: ignore[index]
+    else:
+        return Declined("it does not scale by one ordinary number")
+    moves = []
+    while len(moves) < 4 and (move := graph.sole_producer(x, "reshape", "transpose")):
+        moves.append(move)
+        (x,) = move.inputs
+    if not moves and node.op != "attention":
+        return None  # that is for fold_scale
+    swaps: dict[Value, Value] = {}
+    if split := graph.sole_producer(x, "split"):
+        scaled = _scaled_part(graph, split, x, scale, swaps)
+    else:
+        scaled = scaled_layer(graph, x, 0, np.float64(scale))
+    if isinstance(scaled, Declined):
+        return scaled
+    for move in reversed(moves):
+        scaled = move.replace(scaled)
+    if node.op == "attention":
+        scaled = node.replace(scaled, *(swaps.get(value, value) for value in node.inputs[1:]), scale=1.0)
+    return {node.output: scaled, **swaps}
+
+
+def _scaled_part(
+    graph: Neighbourhood, split: Node, part: Value, scale: float, swaps: dict[Value, Value]
+) -> Value | Declined:
+    """One part of a layer's split result, scaled by the layer. `swaps` gains the other parts."""
+    sizes, axis = split.attrs["sizes"], split.attrs["axis"]
+    if not all(isinstance(size, int) for size in sizes) or len(sizes) != len(split.outputs):
+        return Declined(f"the parts of {split.name!r} depend on the sizes")
+    scales = np.repeat([scale if value == part else 1.0 for value in split.outputs], sizes)
+    if isinstance(whole := scaled_layer(graph, split.inputs[0], axis, scales), Declined):
+        return whole
+    swaps.update(zip(split.outputs, split.replace(whole), strict=True))
+    scaled = swaps[part]
+    swaps[part] = scaled / scale  # a split is replaced whole; nothing will read this one
+    return scaled

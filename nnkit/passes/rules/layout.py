@@ -1,0 +1,248 @@
+"""Moving transposes and reshapes through the ops that do not mind them, so that they meet and cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.ir import Node, Value, in_order
+from nnkit.ops import build
+from nnkit.passes.neighbourhood import Neighbourhood
+from nnkit.passes.rule import Answer, Declined, family
+from nnkit.passes.rules.chains import REDUCTIONS
+from nnkit.passes.rules.matching import is_pointwise, made_by, made_only_for
+from nnkit.shapes import Dim, Shape, product, same
+
+rule = family("layout")
+
+_ALONG_AXES = (
+    *REDUCTIONS, "concat", "split", "slice", "pad", "tile", "softmax", "log_softmax", "cumulative",
+    "batch_norm", "quantize", "dequantize",
+)  # fmt: skip
+_LARGEST_REGION = 400
+_LONGEST_CHAIN = 16
+
+
+@rule(
+    "transpose",
+    example="""(x: f32[n, 3, 4], z: f32[n, 3, 4]) { bias: f32[3] = const
+        a = transpose(x, perm=(0, 2, 1)); b = transpose(z, perm=(0, 2, 1)); s = add(a, b); t = add(s, bias)
+        r = relu(t); y = transpose(r, perm=(0, 2, 1)) }""",
+)
+def cancel_transposes(graph: Neighbourhood, node: Node) -> Answer:
+    """The ops after a transpose run in the layout before it, if that leaves fewer transposes."""
+    region = _Region(graph, node)
+    if not region.nodes:
+        return Declined(f"every reader of {node.output.name!r} depends on the order of its axes")
+    if region.tangled():
+        return Declined("the ops after it read their own results in both layouts")
+    if (saved := region.transposes_saved()) <= 0:
+        return Declined(f"moving it past {len(region.nodes)} nodes would leave {-saved} more transposes")
+    return region.turned()
+
+
+class _Region:
+    """The connected nodes after a transpose that could run in any layout, and what crosses their border."""
+
+    def __init__(self, graph: Neighbourhood, start: Node) -> None:
+        self.graph, self.perm = graph, tuple(start.attrs["perm"])
+        self.undo = tuple(self.perm.index(axis) for axis in range(len(self.perm)))
+        self.nodes: dict[Node, None] = {}
+        frontier = [start.output]
+        while frontier and len(self.nodes) < _LARGEST_REGION:
+            value = frontier.pop()
+            for node in (graph.producer(value), *graph.consumers(value)):
+                if node and node not in self.nodes and self._may_turn(node, value):
+                    self.nodes[node] = None
+                    frontier += [v for v in (*_data(node), *node.outputs) if self._has_layout(v)]
+        self.results = {value: None for node in self.nodes for value in node.outputs}
+        self.operands = {v: None for node in self.nodes for v in _data(node) if v not in self.results}
+
+    def _has_layout(self, value: Value) -> bool:
+        return not value.is_constant and value.rank == len(self.perm)
+
+    def _may_turn(self, node: Node, via: Value) -> bool:
+        if not (is_pointwise(node) or node.op in _ALONG_AXES):
+            return False
+        if any(value.shape is None for value in node.inputs) or via in node.inputs[len(_data(node)) :]:
+            return False
+        if node.op in ("quantize", "dequantize"):
+            blocked = node.attrs["axis"] is None and any(v.size != 1 for v in node.inputs[1:])
+            if blocked or node.inputs[0].is_constant:
+                return False
+        if node.op in REDUCTIONS and not node.attrs["keepdims"]:  # it ends the region, if order survives
+            kept = [self.perm[axis] for axis in range(len(self.perm)) if axis not in node.attrs["axes"]]
+            return via == node.inputs[0] and kept == sorted(kept)
+        return node.output.rank == len(self.perm)
+
+    def _source(self, value: Value) -> Node | None:
+        node = self.graph.producer(value)
+        return node if node and node.op == "transpose" and self._has_layout(value) else None
+
+    def _outside_readers(self, value: Value) -> list[Node]:
+        readers = self.graph.consumers(value)
+        return [n for n in readers if n not in self.nodes or value in n.inputs[len(_data(n)) :]]
+
+    def tangled(self) -> bool:
+        sources = [source.inputs[0] for source in map(self._source, self.operands) if source]
+        sources += [source.inputs[0] for source in map(self._source, sources) if source]
+        parameters = [value for node in self.nodes for value in node.inputs[len(_data(node)) :]]
+        sources += [source.inputs[0] for source in map(self._source, parameters) if source]
+        turned = any(
+            not self._has_layout(value)
+            for node in self.nodes
+            for value in _data(node)
+            if value in self.results
+        )
+        return turned or any(value in self.results for value in (*sources, *parameters))
+
+    def transposes_saved(self) -> int:
+        saved = 0
+        for value in self.operands:
+            source = self._source(value)
+            needed = not (
+                value.is_constant or value.size == 1 or (source and source.attrs["perm"] == self.perm)
+            )
+            goes = source and not self._outside_readers(value) and not self.graph.is_output(value)
+            too_large = value.is_constant and value.data.nbytes > 4096 and self.graph.uses(value) > 1
+            saved += bool(goes) - bool(needed or too_large)
+        for value in filter(self._has_layout, self.results):
+            readers = self._outside_readers(value)
+            saved += sum(node.op == "transpose" and node.attrs["perm"] == self.undo for node in readers)
+            saved -= self.graph.is_output(value) or any(node.op != "transpose" for node in readers)
+        return saved
+
+    def turned(self) -> dict[Value, Value]:
+        """The region rebuilt in the other layout, as a replacement for all that is read from outside."""
+        new = {value: self._turned_operand(value) for value in self.operands}
+
+        def needs(node: Node) -> list[Node]:
+            return [source for source in map(self.graph.producer, node.inputs) if source in self.nodes]  # type: ignore[misc]
+
+        for node in in_order(self.nodes, needs):
+            data = _data(node)
+            results = node.replace(*map(new.get, data), *node.inputs[len(data) :], **self._turned_attrs(node))
+            new.update(zip(node.outputs, results if isinstance(results, tuple) else [results], strict=False))
+        swaps = {}
+        for value in self.results:
+            readers = self._outside_readers(value)
+            if not self._has_layout(value):
+                swaps[value] = new[value]
+                continue
+            for node in readers:
+                if node.op == "transpose":
+                    swaps[node.output] = build.transpose(
+                        new[value], [self.perm[a] for a in node.attrs["perm"]]
+                    )
+            if self.graph.is_output(value) or any(node.op != "transpose" for node in readers):
+                swaps[value] = build.transpose(new[value], self.perm)
+        for node in self.nodes:  # a node is replaced whole
+            if any(value in swaps for value in node.outputs):
+                swaps |= {v: build.transpose(new[v], self.perm) for v in node.outputs if v not in swaps}
+        return swaps
+
+    def _turned_operand(self, value: Value) -> Value:
+        if source := self._source(value):
+            return build.transpose(source.inputs[0], [source.attrs["perm"][axis] for axis in self.undo])
+        if value.size == 1 and value.rank <= len(self.perm):
+            return value
+        shape = (1,) * (len(self.perm) - value.rank) + value.shape
+        if value.is_constant:
+            return build.constant(
+                np.transpose(value.data.reshape(shape), self.undo), name=f"{value.name}/turned"
+            )
+        return build.transpose(build.reshape(value, shape), self.undo)
+
+    def _turned_attrs(self, node: Node) -> dict[str, Any]:
+        changes: dict[str, Any] = {}
+        for key, attribute in node.attrs.items():
+            if key == "axis" and attribute is not None:
+                changes[key] = self.perm[attribute]
+            elif key == "axes":
+                axes = [self.perm[axis] for axis in attribute]
+                changes[key] = sorted(axes) if node.op in REDUCTIONS else axes
+            elif key in ("pads", "repeats"):
+                changes[key] = [attribute[axis] for axis in self.undo]
+        return changes
+
+
+def _data(node: Node) -> Sequence[Value]:
+    """The inputs that have the layout of the result. The others are parameters along an axis."""
+    return node.inputs[:1] if node.op in ("batch_norm", "quantize", "dequantize") else node.inputs
+
+
+@rule(
+    "reshape",
+    example="(x: f32[n, 6]) { a = reshape(x, shape=(n, 2, 3)); r = relu(a); y = reshape(r, shape=(n, 6)) }",
+)
+def cancel_reshapes(graph: Neighbourhood, node: Node) -> Answer:
+    """A reshape moves past the unary ops between it and the next reshape, and the two become one."""
+    value, between = node.inputs[0], []
+    while len(between) < _LONGEST_CHAIN and (step := graph.producer(value)) and is_pointwise(step):
+        computed = {v for v in step.inputs if not (v.is_constant and v.rank == 0)}
+        if len(computed) != 1 or graph.uses(value) > 1:
+            break
+        value = computed.pop()
+        between.append((step, value))
+    if not between:
+        return Declined(f"{value.name!r} does not come from a unary op that only this node reads")
+    if isinstance(first := made_by(graph, value, "reshape"), Declined):
+        return first
+    result = first.inputs[0]
+    for step, operand in reversed(between):
+        result = step.replace(*(result if v == operand else v for v in step.inputs))
+    return build.reshape(result, node.output.shape)
+
+
+@rule(
+    "reshape",
+    example="""(x: f32[n, 2, 3, 4]) { a = reshape(x, shape=(2 * n, 3, 4)); t = transpose(a, perm=(0, 2, 1))
+        y = reshape(t, shape=(n, 2, 4, 3)) }""",
+)
+def merge_reshapes_around_transpose(graph: Neighbourhood, node: Node) -> Answer:
+    """A reshape that only splits or only joins axes moves past a transpose, and meets the reshape there."""
+    if isinstance(turn := made_only_for(graph, node.inputs[0], "transpose"), Declined):
+        return turn
+    if isinstance(first := made_by(graph, turn.inputs[0], "reshape"), Declined):
+        return first
+    (x,), perm, shape = first.inputs, turn.attrs["perm"], node.output.shape
+    if groups := _groups(x.shape, first.output.shape):
+        return build.reshape(build.transpose(x, [axis for old in perm for axis in groups[old]]), shape)
+    if groups := _groups(shape, turn.output.shape):
+        order = [axis for old in range(len(perm)) for axis in groups[perm.index(old)]]
+        return build.transpose(build.reshape(x, [shape[axis] for axis in order]), np.argsort(order).tolist())
+    return Declined(f"{first.name!r} does not only join axes, and {node.name!r} does not only split them")
+
+
+def _groups(fine: Shape, coarse: Shape) -> list[list[int]] | None:
+    """For each axis of `coarse`, the run of axes of `fine` that it joins."""
+    groups: list[list[int]] = []
+    axis = 0
+    for size in coarse:
+        groups.append([])
+        while not same(product(fine[a] for a in groups[-1]), size):
+            if axis == len(fine):
+                return None
+            groups[-1].append(axis)
+            axis += 1
+    if not groups or any(size != 1 for size in fine[axis:]):
+        return None
+    groups[-1] += range(axis, len(fine))
+    return groups
+
+
+@family("last")("transpose", example="(x: f32[n, 1, 4]) { y = transpose(x, perm=(1, 0, 2)) }")
+def transpose_as_reshape(graph: Neighbourhood, node: Node) -> Answer:
+    """A transpose that moves only axes of size 1 becomes a reshape, which copies nothing."""
+    (x,) = node.inputs
+    moved = [axis for axis in node.attrs["perm"] if x.shape[axis] != 1]
+    if moved != sorted(moved):
+        return Declined(f"it reorders the elements of {x!r}")
+    beside = [graph.producer(x), *graph.consumers(node.output)]
+    if sum(isinstance(size, Dim) for size in x.shape) > 1 and not any(
+        n and n.op == "reshape" for n in beside
+    ):
+        return Declined(f"a reshape would have to spell out the sizes of {x!r}")
+    return build.reshape(x, node.output.shape)
