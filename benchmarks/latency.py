@@ -8,7 +8,6 @@ onnxscript's optimiser.
 import argparse
 import multiprocessing
 import os
-import resource
 import statistics
 import tempfile
 import time
@@ -51,9 +50,8 @@ def serve(pipe, opener, path, options):
                 run = run or opener(path, **options)
                 result = run(feeds)
                 times.append(time.perf_counter() - started)
-        pipe.send(
-            (times, None if seconds else result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
-        )
+        peak = int(system_facts("/proc/self/status")["VmHWM"].split()[0]) * 1024
+        pipe.send((times, None if seconds else result, peak))
 
 
 class Contender:
@@ -128,11 +126,19 @@ def flops(name, feeds):
     return evaluate(graph.summary().total.flops, sizes)
 
 
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
 def compare(names, batch, rounds, folder, peak):
-    print(
-        f"\n| batch {batch} | nnkit ms | ORT ms | ratio (quartiles) | of peak | first result s | peak MB | weights MB | error |"
-    )
-    print("|---" * 9 + "|")
+    titles = "nnkit ms", "ORT ms", "ratio (quartiles)", "of peak", "first result s", "peak MB", "file MB"
+    print_header(f"batch {batch}", *titles)
     medians = []
     for name in names:
         path, feeds = models.find(name), models.feeds(name, batch=batch)
@@ -146,34 +152,37 @@ def compare(names, batch, rounds, folder, peak):
         theirs = min(peers, key=lambda peer: peer.seconds)
         low, median, high = ratios(ours, theirs)
         medians.append(median)
-        print(
-            f"| {name} | {ours.seconds * 1e3:.1f} | {theirs.seconds * 1e3:.1f} | {median:.2f} ({low:.2f}–{high:.2f}) "
-            f"| {flops(name, feeds) / ours.seconds / peak:.0%} | {ours.first:.1f} | {ours.memory / 1e6:.0f} "
-            f"| {path.stat().st_size / 1e6:.0f} | {models.relative_error(ours.result, theirs.result):.0e} |",
-            flush=True,
+        print_row(
+            name,
+            f"{ours.seconds * 1e3:.1f}",
+            f"{theirs.seconds * 1e3:.1f}",
+            f"{median:.2f} ({low:.2f}–{high:.2f})",
+            f"{flops(name, feeds) / ours.seconds / peak:.0%}",
+            f"{ours.first:.1f}",
+            ours.memory // 10**6,
+            path.stat().st_size // 10**6,
         )
-    print(f"| geometric mean | | | {statistics.geometric_mean(medians):.2f} | | | | | |")
+    print_row("geometric mean", "", "", f"{statistics.geometric_mean(medians):.2f}", *[""] * 4)
 
 
 def ablate(names, rounds):
     import nnkit as nk
+    from nnkit.passes import RULES
 
-    print("\n| time without a pass, over time with all | |\n|---|---|")
+    print_header("model", "time without a pass, over time with all")
     for name in names:
         path, feeds = models.find(name), models.feeds(name)
         used = {step.name for step in nk.compile(nk.load(path)).graph.history}
-        rules = [
-            rule.name for rule in nk.passes.RULES.values() if rule.family == "target" and rule.name in used
-        ]
+        rules = [rule.name for rule in RULES.values() if rule.family == "target" and rule.name in used]
         ours = Contender(open_nnkit, path, feeds)
         others = [Contender(open_nnkit, path, feeds, skip=[rule]) for rule in rules]
         race([ours, *others], rounds)
         cells = (f"`{rule}` {ratios(other, ours)[1]:.2f}" for rule, other in zip(rules, others, strict=True))
-        print(f"| {name} | {', '.join(cells)} |", flush=True)
+        print_row(name, ", ".join(cells))
 
 
 def lengths(names):
-    print("\n| 30 new lengths, `jit_after=2` | nnkit s | ORT s | ratio |\n|---|---|---|---|")
+    print_header("30 new lengths, `jit_after=2`", "nnkit s", "ORT s", "ratio")
     for name in (name for name in names if name in ("minilm", "piper")):
         path, calls = models.find(name), [models.feeds(name, length=length) for length in range(20, 80, 2)]
         first = models.feeds(name, length=9)
@@ -183,12 +192,16 @@ def lengths(names):
         )
         ours, theirs = (sum(contender.ask(calls)[0]) for contender in contenders)
         race(contenders, 0)
-        print(f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.1f} |", flush=True)
+        print_row(name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.1f}")
+
+
+def system_facts(path):
+    pairs = (line.partition(":") for line in Path(path).read_text().splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 def cpu_name():
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    facts = system_facts("/proc/cpuinfo")
     vectors = next((flag for flag in ("avx512f", "avx2") if flag in facts.get("flags", "").split()), "")
     return f"{facts.get('model name', os.uname().machine)}, {os.cpu_count()} cores, {vectors}"
 

@@ -81,9 +81,7 @@ def bench(graph: Graph, args: argparse.Namespace) -> None:
             times.append(1000 * (time.perf_counter() - started))
     print("Inputs:", ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
     print(f"First result after {first:.2f} s")
-    print(
-        f"Median {statistics.median(times):.2f} ms, from {min(times):.2f} to {max(times):.2f} in {args.runs} runs"
-    )
+    print(f"Median {statistics.median(times):.2f} ms, from {min(times):.2f} to {max(times):.2f}")
 
 
 def _figures(path: str, shapes: dict[str, str] | None = None) -> Counter[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 T = TypeVar("T")
 
@@ -24,16 +24,15 @@ class Annotated:
     def annotation(self, kind: type[T]) -> T | None:
         return next((note for note in self.annotations if isinstance(note, kind)), None)
 
-    def annotated(self: Any, note: object) -> Self:  # type: ignore[misc]
+    def annotated(self, note: object) -> Self:
         others = tuple(old for old in self.annotations if type(old) is not type(note))
-        copy: Self = dataclasses.replace(self, annotations=(*others, note))
-        return copy
+        return dataclasses.replace(self, annotations=(*others, note))  # type: ignore[type-var]
 
 
 @annotation
 @dataclass(frozen=True)
 class Quantization:
-    """An integer value stands for `(value - zero_point) * scale`, with one pair or one per index of `axis`."""
+    """An integer stands for `(value - zero_point) * scale`, with one pair or one per index of `axis`."""
 
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]

@@ -96,7 +96,7 @@ def with_free_inputs(source: Graph) -> Graph:
     for value in source.inputs:
         if value.dtype == UNKNOWN:
             raise GraphError(
-                f"Nothing tells the type of {value.name!r}. Give it with shapes={{{value.name!r}: 'f32[1, 3]'}}."
+                f"{value.name!r} has no known type. Give it one: shapes={{{value.name!r}: 'f32[1, 3]'}}."
             )
     inputs = tuple(dataclasses.replace(v, shape=v.shape and tuple(map(free, v.shape))) for v in source.inputs)
     return dataclasses.replace(source, inputs=inputs, requirements=(), problems=())
@@ -137,7 +137,7 @@ def _reshaped(old: Value, wish: Any) -> Value:
     shape = list(
         parse_shape(dims if isinstance(dims, str) else ", ".join(str(-1 if d is None else d) for d in dims))
     )
-    misfit = f"shapes= gives {old.name!r} the shape {shape_text(shape)}, but the model says {shape_text(old.shape)}"
+    misfit = f"shapes= makes {old.name!r} {shape_text(shape)}, but the model says {shape_text(old.shape)}"
     if old.shape is not None and len(old.shape) != len(shape):
         raise InputError(f"{misfit}. Give {len(old.shape)} dims.")
     for axis, size in enumerate(shape):

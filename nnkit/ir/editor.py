@@ -35,10 +35,7 @@ class Editor:
         self.changed_writers, self.changed_readers, self.changed_nodes = [], [], []
 
     def is_dead(self, node: Node) -> bool:
-        for key in _writes(node):
-            if self.readers.get(key) or key in self.outputs:
-                return False
-        return True
+        return not any(self.readers.get(key) or key in self.outputs for key in _writes(node))
 
     def edit(
         self, root: str, replaced: Iterable[str], added: Sequence[Node], forwarded: Mapping[str, Value]

@@ -40,7 +40,7 @@ class Op:
     on_host: bool = False  # the kernel needs real arrays, so it cannot be part of a jitted stage
 
 
-class Late(Exception):  # noqa: N818 - a signal, not an error
+class Late(Exception):
     """Raised by a lowering that needs something only a run can tell, such as axes that arrive as data.
 
     The node then stays in its dialect, and is lowered at each run with its inputs known. `shapes`

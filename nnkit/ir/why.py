@@ -74,7 +74,8 @@ def explain(graph: Graph, value: Value, axis: int) -> Story:
             causes[here] = _cause(graph, *here)
             waiting += causes[here][1].values()
 
-    steps, nodes, sources = [], [], {}
+    steps, nodes = [], []
+    sources: dict[str, Axis] = {}
     formulas: dict[Axis, Size] = {}
     for here in sorted(causes, key=lambda at: (order[n.name] if (n := graph.producer(at[0])) else -1, at[1])):
         node, size = graph.producer(here[0]), here[0].shape[here[1]]
@@ -85,7 +86,9 @@ def explain(graph: Graph, value: Value, axis: int) -> Story:
         formulas[here] = substitute(formula, {name: formulas[parent] for name, parent in parents.items()})
         nodes += [node.name] if node else []
         if not (isinstance(formula, Dim) and formula.name in parents):
-            steps.append(Link(node and node.name, here[0].name, here[1], size, _sentence(node, here, causes)))
+            steps.append(
+                Link(node.name if node else None, here[0].name, here[1], size, _sentence(node, here, causes))
+            )
     return Story(
         graph, value, axis, tuple(steps), tuple(dict.fromkeys(nodes)), formulas[value, axis], sources
     )
@@ -149,7 +152,7 @@ def _probed(node: Node, value: Value, axis: int, stand_ins: dict[str, Axis]) -> 
             continue
         if symbols_of([size]) & stand_ins.keys():
             return size
-    return value.shape[axis]  # type: ignore[no-any-return]
+    return value.shape[axis]
 
 
 def _regrouped(node: Node, axis: int, stand_ins: dict[str, Axis]) -> Size:
@@ -160,11 +163,11 @@ def _regrouped(node: Node, axis: int, stand_ins: dict[str, Axis]) -> Size:
     first = max(i for i in range(axis + 1) if product(shape[:i]) in borders)
     last = next((i for i in range(axis + 1, len(shape) + 1) if product(shape[:i]) in borders), None)
     if last is None or 0 in shape or (last - first > 1 and axis != last - 1 and isinstance(shape[axis], int)):
-        return shape[axis]  # type: ignore[no-any-return]
+        return shape[axis]
     run = range(borders[product(shape[:first])], borders[product(shape[:last])])
     others = product(shape[i] for i in range(first, last) if i != axis)
     if isinstance(others, Dim) or (others != 1 and isinstance(shape[axis], int)):
-        return shape[axis]  # type: ignore[no-any-return]
+        return shape[axis]
     return product(names.get(i, 1) for i in run) // others
 
 

@@ -96,7 +96,7 @@ def _loop_type(limit: Value, go: Value, *arguments: Value, body: Graph, carried:
     ends = slice(1, 1 + carried)
     types, inner = _carried_types(arguments[:carried], body.inputs[ends], body.outputs[ends], body)
     rows = body.outputs[1 + carried :]
-    return types + _stacked_types(rows, data_symbol("trips") if rows else 0, inner)  # type: ignore[no-any-return]
+    return types + _stacked_types(rows, data_symbol("trips") if rows else 0, inner)
 
 
 @core_op("loop", "control", _loop_type, any_rank=True)
@@ -135,13 +135,13 @@ def _scan_type(
         require_rank(value, "a scanned input", 1)
         require_equal(value.shape[0], length, "each scanned input must have one row per step")
     types, inner = _carried_types(arguments[:carried], body.inputs[:carried], body.outputs[:carried], body)
-    return types + _stacked_types(body.outputs[carried:], length, inner)  # type: ignore[no-any-return]
+    return types + _stacked_types(body.outputs[carried:], length, inner)
 
 
 def _scan_flops(node: Any) -> Size:
     from nnkit.ir.cost import flops
 
-    return node.attrs["length"] * sum(map(flops, node.attrs["body"].nodes))  # type: ignore[no-any-return]
+    return node.attrs["length"] * sum(map(flops, node.attrs["body"].nodes))
 
 
 @core_op("scan", "control", _scan_type, flops=_scan_flops)

@@ -27,7 +27,7 @@ def _matmul_type(a: Value, b: Value) -> Type:
 
 
 def _matmul_flops(node: Node) -> Size:
-    return 2 * node.output.size * node.inputs[0].shape[-1]  # type: ignore[no-any-return]
+    return 2 * node.output.size * node.inputs[0].shape[-1]
 
 
 @core_op("matmul", "matmul", _matmul_type, flops=_matmul_flops)
@@ -122,7 +122,7 @@ def _attention_type(
 def _attention_flops(node: Node) -> Size:
     q, k, v = node.inputs[:3]
     scores = product(node.output.shape[:-1]) * k.shape[-2]
-    return scores * (2 * q.shape[-1] + 2 * v.shape[-1] + 5)  # type: ignore[no-any-return]
+    return scores * (2 * q.shape[-1] + 2 * v.shape[-1] + 5)
 
 
 def _attention_parts(

@@ -80,7 +80,7 @@ def _norm_parts(centred: bool) -> Any:
 def rms_norm(
     xp: Arrays, x: Array, scale: Array = None, bias: Array = None, *, axes: Any, epsilon: float
 ) -> Array:
-    """`x / sqrt(mean(x²) + epsilon) * scale + bias` over `axes`. Scale and bias broadcast, or are left out."""
+    """`x / sqrt(mean(x²) + epsilon) * scale + bias` over `axes`. Scale and bias are optional."""
     x = xp.widen(x)
     y = x * (1 / xp.sqrt(reduce_mean(xp, x * x, axes=axes, keepdims=True) + epsilon))
     y = y if scale is None else y * scale

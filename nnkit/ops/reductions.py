@@ -116,7 +116,7 @@ def _top_k_type(x: Value, *, k: Size, axis: int, largest: bool = True) -> list[T
 
 @core_op("top_k", "reduction", _top_k_type, flops=_input_size)
 def top_k(xp: Arrays, x: Array, *, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
-    """The `k` largest or smallest elements in order, and their indices. Among equals the first comes first."""
+    """The `k` largest or smallest elements in order, and their indices. Equals keep their order."""
     keys = xp.widen(x)
     if largest:  # a stable sort from the far end, read backwards, keeps equals in order
         order = x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(keys, axis), axis=axis, stable=True), axis)

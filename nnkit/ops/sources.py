@@ -101,6 +101,6 @@ def random(
     generator = xp.generator(stream, seed)
     wide = np.float64 if dtype == np.float64 else np.float32
     if distribution == "normal":
-        return generator.standard_normal(shape, wide).astype(dtype)
+        return np.asarray(generator.standard_normal(shape, wide), dtype)
     draws = np.asarray(generator.random(shape, wide)).astype(dtype)
     return np.where(draws < 1, draws, np.zeros((), dtype))  # a narrow float may round up to 1

@@ -66,7 +66,7 @@ def substitute(size: Size, sizes: Mapping[str, Size], ranges: Ranges | None = No
 
 def _substitute_atom(atom: Atom, sizes: Mapping[str, Size], ranges: Ranges) -> Size:
     if atom.kind == "symbol":
-        return sizes[atom.text] if atom.text in sizes else atom.dim
+        return sizes.get(atom.text, atom.dim)
     args = [substitute(arg, sizes, ranges) for arg in atom.args]
     if atom.kind == "floordiv":
         # Whatever divides by a size also demands that it is not 0, so that case is refused elsewhere.

@@ -179,7 +179,7 @@ def _binary(function: Callable[[Size, Size], Size], a: Any, b: Any) -> Size:
     try:
         a, b = (x if isinstance(x, Dim) else operator.index(x) for x in (a, b))
     except TypeError:
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     return function(a, b)
 
 

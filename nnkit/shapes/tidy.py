@@ -19,7 +19,7 @@ _MOST_TRIALS = 6000
 def tidy(constraints: Sequence[Constraint], symbols: Sequence[str]) -> tuple[Constraint, ...]:
     """The same demands, without those that others imply, and with patterns said as ranges and remainders."""
     # A later demand was recorded only because it was stronger, so it goes first.
-    plain_first = sorted(reversed(constraints), key=lambda c: (len(c.options), not _is_bound(c)))
+    plain_first = sorted(constraints[::-1], key=lambda c: (len(c.options), not _is_bound(c)))
     facts = Facts(symbols=symbols)
     if not all(map(facts.assume, plain_first)):  # no size is legal, and only the demands themselves show why
         return tuple(constraints)
@@ -80,7 +80,7 @@ def _repeating(size: Size, legal: set[int], start: int, end: int, period: int) -
 
 
 def _parts(size: Size, scale: int = 1) -> Iterator[tuple[int, int] | None]:
-    """For each term: a period, and a size past which its offset no longer matters. None if it has no period."""
+    """For each sum inside: its period, and a size past which its offset stops mattering. Or None."""
     terms = terms_of(size)
     divisors = [m[0].args[1] for m in terms if m and m[0].kind == "floordiv"]
     numbers = [divisor for divisor in divisors if isinstance(divisor, int)]

@@ -16,9 +16,11 @@ from nnkit.shapes.legal import broken
 
 WINDOW = "strides=(2, 1), pads=((1, 2), (0, 1)), dilations=(1, 2)"
 LAST = 'layout="channels_last"'
-UNARY = """exp expm1 log log1p sqrt rsqrt erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh neg abs
-    sign floor ceil round identity relu sigmoid silu softplus leaky_relu hard_sigmoid gelu shape nonzero"""
+UNARY = """exp expm1 log log1p sqrt rsqrt erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
+    neg abs sign floor ceil round identity relu sigmoid silu softplus leaky_relu hard_sigmoid gelu shape
+    nonzero"""
 BINARY = "add sub mul div pow rem mod maximum minimum equal less less_equal"
+NEGATE = "graph(v: f32[n]) { w = neg(v)\n return w }"
 BODY = "graph(i: i64[], v: f32[n]) { w = neg(v)\n t: bool[] = const True\n return t, w"
 
 # The inputs' types, and one node that reads them as a, b, c and so on.
@@ -28,7 +30,8 @@ CASES = [
     *(("u8[n]; u8[m]", f"{op}(a, b)") for op in ("and", "or", "xor", "shift_left", "shift_right")),
     *(("f32[n, m, 2]", f"reduce_{how}(a, axes=(0, 2))") for how in ("sum", "mean", "prod", "max", "min")),
     *(("i8[n, m]", f"reduce_{how}(a, axes=(1,), keepdims=True)") for how in ("sum", "prod", "max", "min")),
-    *(("f32[n, m]", f"{op}(a, axis=0)") for op in ("argmax", "argmin", "softmax", "log_softmax", "cumulative")),
+    *(("f32[n, m]", f"{op}(a, axis=0)") for op in ("argmax", "argmin", "softmax", "log_softmax")),
+    ("f32[n, m]", "cumulative(a, axis=1, reverse=True)"),
     *(("f32[n, m]", f'pad(a, pads=((2, -1), (0, n)), mode="{how}")') for how in ("constant", "edge", "wrap")),
     *(
         ("f32[2, n, m]", f'resize(a, axes=(1, 2), sizes=(2 * n, m // 2), mode="{how}")')
@@ -73,7 +76,7 @@ CASES = [
     ("f32[2, n, m, 3]", f"avg_pool(a, window=(3, 2), {WINDOW}, {LAST}, counted_pads=((1, 0), (0, 1)))"),
     ("f32[n, m]; f32[m]; i8[m]", "quantize(a, b, c, axis=1)"),
     ("u8[n]; f32[]; u8[]", "dequantize(a, b, c)"),
-    ("bool[]; f32[n]", "cond(a, b, branches=(graph(v: f32[n]) { return v }, graph(v: f32[n]) { w = neg(v)\n return w }))"),
+    ("bool[]; f32[n]", f"cond(a, b, branches=(graph(v: f32[n]) {{ return v }}, {NEGATE}))"),
     ("i64[]; bool[]; f32[n]", f"loop(a, b, c, carried=1, body={BODY} }})"),
     ("i64[]; bool[]; f32[n]", f"loop(a, b, c, carried=1, body={BODY}, w }})"),
     (

@@ -132,7 +132,7 @@ def transposed_conv_as_conv(graph: Neighbourhood, conv: Node, forced: bool = Fal
         return Declined("the filter is dilated")
     *window, made, taken = w.shape
     reach = [ceil_div(size, stride) for size, stride in zip(window, strides, strict=True)]
-    # Cell `tap * stride + phase` of the filter carries input cell `i` to output cell `(i + tap) * stride + phase`.
+    # Filter cell `tap * stride + phase` carries input `i` to output `(i + tap) * stride + phase`.
     extra = [(0, r * s - size) for r, s, size in zip(reach, strides, window, strict=True)]
     w = emit("pad", w, pads=(*extra, (0, 0), (0, 0))) if any(map(any, extra)) else w
     w = build.reshape(w, (*_interleaved(reach, strides), made, taken))
