@@ -129,7 +129,7 @@ def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
-    if suffix in (".svg", ".dot", ".html", ".png"):
+    if suffix in (".svg", ".dot", ".html"):
         import_module("nnkit.view").write(subject, path, **options)
         return
     if suffix not in (".onnx", ".nnk"):

@@ -19,7 +19,7 @@ _MOST_TRIALS = 6000
 def tidy(constraints: Sequence[Constraint], symbols: Sequence[str]) -> tuple[Constraint, ...]:
     """The same demands, without those that others imply, and with patterns said as ranges and remainders."""
     # A later demand was recorded only because it was stronger, so it goes first.
-    plain_first = sorted(constraints[::-1], key=lambda c: (len(c.options), not _is_bound(c)))
+    plain_first = sorted(constraints, key=lambda c: (-len(c.options), _is_bound(c)))[::-1]
     facts = Facts(symbols=symbols)
     if not all(map(facts.assume, plain_first)):  # no size is legal, and only the demands themselves show why
         return tuple(constraints)

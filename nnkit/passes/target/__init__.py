@@ -18,11 +18,8 @@ CONV_METHODS = (
 
 def layout_rules(wanted: str) -> list[Rule]:
     """Move convolutions and pools to a layout, and cancel the transposes between them."""
-    families = [name for name in ("chains", "layout") if name in presets.PRESETS["default"]]
-    return [
-        layout.channels_last if wanted == LAST else layout.channels_first,
-        *presets.select(["basic", *families]),
-    ]
+    move = layout.channels_last if wanted == LAST else layout.channels_first
+    return [move, *presets.select(["basic", "chains", "layout"])]
 
 
 def rules_for(device: str, exact: bool) -> list[Rule]:
