@@ -47,6 +47,10 @@ class Backend:
         """
         raise NotImplementedError
 
+    def remark(self, node: Node, context: Context) -> str:
+        """How it will run a node that it took, if that is worth adding to the placement's reason."""
+        return ""
+
     def fix_shapes(self, node: Node) -> Node:
         """A copy of the node with shapes that suit this backend, such as inputs of equal rank.
 
@@ -54,7 +58,9 @@ class Backend:
         """
         return node
 
-    def arrange(self, node: Node, index: int) -> tuple[str, Callable[[Array], Array]] | None:
+    def arrange(
+        self, node: Node, index: int, context: Context
+    ) -> tuple[str, Callable[[Array], Array]] | None:
         """For the constant `node.inputs[index]`: the name of a layout, and the function that makes it.
 
         Each constant is arranged and uploaded once per layout name. None leaves it as the graph has it.

@@ -1,0 +1,194 @@
+"""One jitted stage: traced from its nodes, compiled for each set of sizes, and shared by structure."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from threading import Lock
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnkit.backends.base import HOST
+from nnkit.backends.context import Call, Context
+from nnkit.backends.function import SIZES_KEPT, detached
+from nnkit.backends.numpy import needs_jax
+from nnkit.backends.recent import Recent
+from nnkit.backends.structure import structure
+from nnkit.errors import InputError
+from nnkit.ir import Array, Graph, Value
+from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
+from nnkit.shapes import evaluate
+
+EMBEDDED_BYTES = 1024
+"""Constants up to this size become part of the compiled code. Larger ones are arguments."""
+
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {}
+"""XLA's options for each compilation, by platform."""
+
+PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
+_COMPILES_BEFORE_WARNING = 5
+_COPIED_BYTES = 1 << 16
+_executables: Recent[Any] = Recent(128)  # for all programs, so that an unchanged stage is not compiled again
+
+
+class JitStage:
+    def __init__(self, piece: Graph, context: Context) -> None:
+        self.piece, self.context = piece, context
+        self.backend: Any = context.backend
+        self.symbols = sorted(piece.mentioned_symbols)
+        read = dict.fromkeys(value for node in piece.nodes for value in node.inputs if value.is_constant)
+        self.weights = tuple(filter(self.is_argument, read))
+        self.arguments = (*piece.inputs, *self.weights)
+        self._is_wide = any(value.dtype.itemsize >= 8 for value in self.arguments)
+        self._ready: Recent[tuple[Any, list[Array]]] = Recent(SIZES_KEPT)
+        self._arrivals: Recent[int] = Recent(4096)
+        self._lock = Lock()
+
+    def __call__(self, tensors: Sequence[Any], call: Call) -> Sequence[Any]:
+        key = tuple(map(call.sizes.get, self.symbols))
+        ready = self._ready.get(key)
+        if ready is None and self._waits(key, call):
+            return self._run_uncompiled(tensors, call)
+        executable, weights = ready or self._prepare(key, call.sizes)
+        if self._is_wide:
+            with jax.enable_x64(True):
+                passed, results = executable(*self.placed(tensors), *weights)
+        else:
+            passed, results = executable(*self.placed(tensors), *weights)
+        if passed is not None and not np.asarray(passed):
+            self._run_uncompiled(
+                tensors, call
+            )  # traced code cannot raise; this does, with the values at fault
+            raise InputError(f"An index is out of range in {self.piece.name}. Check the inputs' values.")
+        # Waiting here makes the stage's time its own, and raises its errors in its own call.
+        return list(map(to_numpy, results)) if self.backend.memory == HOST else jax.block_until_ready(results)
+
+    def compiled(self, sizes: Mapping[str, int]) -> Any:
+        key = self._structure, tuple(map(sizes.get, self.symbols))
+        options = COMPILER_OPTIONS.get(self.backend.device.platform)
+        return _executables.fetch(key, lambda: self.lowered(sizes).compile(options))
+
+    def memory(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        figures = self.compiled(sizes).memory_analysis()
+        return {
+            "arguments": figures.argument_size_in_bytes,
+            "outputs": figures.output_size_in_bytes,
+            "temporaries": figures.temp_size_in_bytes,
+        }
+
+    def lowered(self, sizes: Mapping[str, int]) -> Any:
+        return self.lower(
+            jax.jit(self.traced(sizes, self.piece.outputs), out_shardings=self.sharding()), sizes
+        )
+
+    def lower(self, jitted: Any, sizes: Mapping[str, int]) -> Any:
+        """Trace under settings of our own, which end with this call."""
+        shapes = [tuple(evaluate(size, sizes) for size in value.shape) for value in self.arguments]
+        on_cpu = self.backend.device.platform == "cpu"  # which computes float32 in float32 anyway
+        with (
+            jax.enable_x64(True),
+            jax.default_matmul_precision(None if on_cpu else PRECISIONS[self.context.precision]),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.disable_jit(False),
+        ):
+            specs = [
+                jax.ShapeDtypeStruct(shape, value.dtype, sharding=self.sharding(value, shape))
+                for value, shape in zip(self.arguments, shapes, strict=True)
+            ]
+            return jitted.lower(*specs)
+
+    def traced(self, sizes: Mapping[str, int], outputs: Sequence[Value]) -> Callable[..., Any]:
+        """The stage as a JAX function. It gives whether all checks on data passed, and the results."""
+
+        def stage(*arrays: Array) -> tuple[Array, list[Array]]:
+            xp, known = JaxArrays(tracing=True, ops=self.context.ops), dict(sizes)
+            live = dict(zip(self.arguments, arrays, strict=True))
+            for node in self.piece.nodes:
+                with jax.named_scope(node.name):
+                    results = run_node(
+                        xp, node, [live.get(value, value.data) for value in node.inputs], known
+                    )
+                live.update(zip(node.outputs, map(self.constrained, node.outputs, results), strict=True))
+            return xp.all_checks() if xp.checks else None, [live[value] for value in outputs]
+
+        return stage
+
+    # A stage over many devices overrides these four.
+
+    def is_argument(self, constant: Value) -> bool:
+        return bool(constant.data.nbytes > EMBEDDED_BYTES)
+
+    def sharding(self, value: Value | None = None, shape: Sequence[int] = ()) -> Any:
+        return self.backend.sharding
+
+    def constrained(self, value: Value, array: Array) -> Array:
+        return array
+
+    def placed(self, tensors: Sequence[Any]) -> Sequence[Any]:
+        return tensors
+
+    def place(self, value: Value, array: Array) -> Array:
+        sharding = self.sharding(value, array.shape)
+        with jax.enable_x64(True):
+            return jax.make_array_from_callback(array.shape, sharding, array.__getitem__, array.dtype)
+
+    def _prepare(self, key: tuple[Any, ...], sizes: Mapping[str, int]) -> tuple[Any, list[Array]]:
+        """The executable with its weights. One that it does not read at these sizes stays on the host."""
+        with self._lock:
+            if ready := self._ready.get(key):
+                return ready
+            self._warn_of_recompiling()
+            executable = self.compiled(sizes)
+            read = executable.input_shardings[0][len(self.piece.inputs) :]
+            weights = [
+                v.data if sharding is None else self.context.constant(v, "on device", partial(self.place, v))
+                for v, sharding in zip(self.weights, read, strict=True)
+            ]
+            return self._ready.put(key, (executable, weights))
+
+    @cached_property
+    def _structure(self) -> Any:
+        values = (*self.arguments, *(value for node in self.piece.nodes for value in node.outputs))
+        shardings = tuple(self.sharding(value) for value in values)
+        return structure(self.piece, self.weights, self.context.ops), shardings, self.context.precision
+
+    @cached_property
+    def _needs_jax(self) -> bool:
+        return any(map(needs_jax, self.piece.nodes))
+
+    def _waits(self, key: tuple[Any, ...], call: Call) -> bool:
+        """Count this arrival, and say whether it is too early to compile."""
+        if self.context.jit_after <= 1 or self._needs_jax:
+            return False
+        arrival = call.given, key
+        return self._arrivals.put(arrival, (self._arrivals.get(arrival) or 0) + 1) < self.context.jit_after
+
+    def _run_uncompiled(self, tensors: Sequence[Any], call: Call) -> list[Any]:
+        xp = (JaxArrays if self._needs_jax else Arrays)(ops=self.context.ops)
+        with jax.enable_x64(True):
+            results = run_graph(xp, self.piece, list(map(self.backend.download, tensors)), call.sizes.copy())
+        return [self.backend.upload(detached(result)) for result in results]
+
+    def _warn_of_recompiling(self) -> None:
+        often = len(self._ready) + 1 >= _COMPILES_BEFORE_WARNING
+        if often and self.context.jit_after <= 1 and "recompiling" not in self.context.warnings:
+            self.context.warnings.add("recompiling")
+            warnings.warn(
+                f"This program keeps recompiling, because its sizes change ({', '.join(self.symbols)}). "
+                "With nk.compile(graph, jit_after=2), a size runs uncompiled until it comes again.",
+                stacklevel=2,
+            )
+
+
+def to_numpy(result: Array) -> Array:
+    """A stage's result as a writable array. A large one is not copied: nothing else holds its buffer."""
+    array = np.asarray(result)
+    if array.nbytes <= _COPIED_BYTES or array.dtype.kind == "V":
+        return array.copy()
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

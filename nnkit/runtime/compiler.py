@@ -1,0 +1,196 @@
+"""From a graph to a program: optimise, place, rewrite for each backend, add copies, and cut into tasks."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from nnkit.backends import Backend, Context
+from nnkit.backends.function import NodeRunner
+from nnkit.errors import InputError
+from nnkit.ir import Graph, Node, find_op
+from nnkit.passes import presets, run_rules
+from nnkit.runtime.costs import Costs
+from nnkit.runtime.engine import Engine
+from nnkit.runtime.executors import EXECUTORS
+from nnkit.runtime.feeds import example_sizes
+from nnkit.runtime.fence import Judge, fenced
+from nnkit.runtime.heft import Choice, Forecast, able_backends, place_by_heft
+from nnkit.runtime.measure import Bench
+from nnkit.runtime.options import Options, require_choice, resolve_backends
+from nnkit.runtime.pins import Pins
+from nnkit.runtime.placement import Candidates, Placement, Placements, place_manually
+from nnkit.runtime.planners import PLANNERS
+from nnkit.runtime.profile import Event, event
+from nnkit.runtime.program import Program
+from nnkit.runtime.targeting import retarget
+from nnkit.runtime.transfers import insert_transfers
+
+SCHEDULERS = ("manual", "heft")
+
+
+def compile_graph(
+    graph: Graph,
+    *,
+    backend: str | Backend | Sequence[str | Backend] = "xla",
+    optimize: bool = True,
+    passes: Any = None,
+    skip: Iterable[Any] = (),
+    strategy: str = "saturate",
+    pin: Mapping[Any, str | Backend] | None = None,
+    scheduler: str = "manual",
+    costs: Costs | str | os.PathLike[str] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    executor: str = "linear",
+    planner: str = "wic",
+    exact: bool = False,
+    precision: str = "float32",
+    jit_after: int | None = None,
+    mesh: Any = None,
+    shard: Mapping[str, Any] | None = None,
+) -> Program:
+    """The graph must be lowered and free of problems. `docs/backends.md` describes the options."""
+    require_choice("scheduler", scheduler, SCHEDULERS)
+    require_choice("executor", executor, EXECUTORS)
+    require_choice("planner", planner, PLANNERS)
+    require_choice("precision", precision, ("float32", "tf32", "bfloat16"))
+    if not (jit_after is None or (isinstance(jit_after, int) and jit_after >= 0)):
+        raise InputError(f"jit_after= must be a number of calls, such as 2, not {jit_after!r}.")
+    if not isinstance(optimize, bool) or (passes is not None and not optimize):
+        raise InputError(
+            "optimize= is True or False. To choose among the passes, leave it on and use passes=."
+        )
+    if not isinstance(costs, Costs | str | os.PathLike | None):
+        raise InputError(f"costs= must be program.costs or the path of a saved table, not {costs!r:.60}.")
+    backends, order, pins = resolve_backends(graph, backend, pin or {}, mesh, shard or {})
+    target_rules = {name: each.rules(exact) if optimize else [] for name, each in backends.items()}
+    chosen = presets.select(passes) if optimize else []
+    skipped = {rule.name for rule in presets.select(skip or [])}  # the backends' rules are registered by now
+    options = Options(
+        backends,
+        order,
+        pins,
+        rules=[rule for rule in chosen if rule.name not in skipped],
+        target_rules={
+            name: [r for r in rules if r.name not in skipped] for name, rules in target_rules.items()
+        },
+        strategy=strategy,
+        kept_values=frozenset(map(str, shard or ())),
+        scheduler=scheduler,
+        costs=costs if isinstance(costs, Costs | None) else Costs.load(costs),
+        sizes=example_sizes(graph, sizes) if sizes else {},
+        executor=executor,
+        planner=planner,
+        exact=exact,
+        precision=precision,
+        jit_after=jit_after or 1,
+        ops={node.op: op for node in graph.walk() if (op := find_op(node.op)) and not op.core},
+    )
+    return _compile(graph, options, strict=True)
+
+
+def _compile(source: Graph, options: Options, strict: bool = False) -> Program:
+    pins = Pins(options.pins, source)
+    guard = _guard(pins, options.kept_values)
+    graph = source
+    if options.rules:
+        graph = run_rules(
+            graph, [fenced(rule, guard) if guard else rule for rule in options.rules], options.strategy
+        )
+    candidates = Candidates(_contexts(options), options.order, pins)
+    placed, costs = _schedule(graph, candidates, options)
+    engine, placement = _assemble(graph, placed, candidates, options, guard)
+    if strict:
+        pins.refuse_unmatched(source, graph, engine.graph)
+    choice = {node: placed[node.name].backend for node in graph.nodes} if costs else {}
+    return Program(
+        source,
+        engine.graph,
+        placement,
+        candidates.contexts,
+        costs,
+        engine,
+        options.sizes,
+        partial(_predict, graph if costs else None, choice, costs, engine.parallel),
+        partial(_variant, dataclasses.replace(options, costs=costs), placement),
+    )
+
+
+def _schedule(
+    graph: Graph, candidates: Candidates, options: Options
+) -> tuple[dict[str, Placement], Costs | None]:
+    if options.scheduler == "manual":
+        return place_manually(graph, candidates), options.costs
+    bench = Bench(graph, example_sizes(graph, options.sizes), options.backends, partial(_trial, options))
+    able = able_backends(graph, candidates)
+    costs = bench.complete(options.costs, able) if options.costs else bench.measure(able, options.order)
+    forecast = Forecast(graph, costs, bench.sizes, parallel=options.executor == "parallel")
+    # A table that the user gave is followed, so that the same table always gives the same program.
+    return place_by_heft(forecast, candidates, (lambda *_: True) if options.costs else bench.pays), costs
+
+
+def _assemble(
+    graph: Graph,
+    placed: Mapping[str, Placement],
+    candidates: Candidates,
+    options: Options,
+    guard: Judge | None,
+) -> tuple[Engine, Placements]:
+    contexts = candidates.contexts
+    graph, placed = retarget(graph, placed, candidates, options.target_rules, guard)
+    graph, placed = insert_transfers(graph, placed, contexts)
+    for node in graph.nodes:
+        contexts[placed[node.name].backend].nodes.append(node)
+    engine = Engine(graph, placed, contexts, options.executor, options.planner)
+    for task in engine.tasks:
+        if isinstance(task.runner, NodeRunner) and not task.runner.symbols:
+            task.runner.configured({})
+    return engine, Placements(graph, placed)
+
+
+def _contexts(options: Options) -> dict[str, Context]:
+    shared = {"exact": options.exact, "precision": options.precision, "jit_after": options.jit_after}
+    warnings: set[str] = set()
+    return {
+        name: Context(each, options.ops, warnings=warnings, **shared)
+        for name, each in options.backends.items()
+    }
+
+
+def _trial(options: Options, graph: Graph, choice: Choice) -> Engine:
+    """The graph with each node on the backend chosen for it, and only the backends' own rewrites."""
+    options = dataclasses.replace(options, jit_after=1)
+    candidates = Candidates(_contexts(options), options.order, Pins({}, graph))
+    placed = {node.name: Placement(node.name, backend, "") for node, backend in choice.items()}
+    return _assemble(graph, placed, candidates, options, None)[0]
+
+
+def _variant(options: Options, placement: Placements, graph: Graph, from_source: bool) -> Engine:
+    """A program's graph with other outputs: the one that it was given, or the one that it runs."""
+    if from_source:
+        return _compile(graph, options)._engine
+    as_it_is = dataclasses.replace(options, target_rules=dict.fromkeys(options.backends, ()))
+    return _trial(as_it_is, graph, {node: placement[node].backend for node in graph.nodes})
+
+
+def _predict(
+    graph: Graph | None, choice: Choice, costs: Costs | None, parallel: bool, sizes: Mapping[str, int]
+) -> tuple[Event, ...]:
+    if graph is None or costs is None:
+        return ()
+    spans = Forecast(graph, costs, sizes, parallel).timeline(choice).items()
+    return tuple(event(n.name, on, "", start, end - start, [n], sizes) for n, (on, start, end) in spans)
+
+
+def _guard(pins: Pins, kept_values: frozenset[str]) -> Judge | None:
+    """What keeps rewrites from undoing the user's pins and shardings, if there are any."""
+
+    def judge(root: Node, taken: Sequence[Node], added: Sequence[Node]) -> str | None:
+        before, after = ({v.name for n in nodes for v in (*n.inputs, *n.outputs)} for nodes in (taken, added))
+        lost = kept_values.intersection(before - after - {value.name for value in root.outputs if added})
+        return f"{min(lost)!r} is sharded" if lost else pins.objection(root, taken, added)
+
+    return judge if pins.backends or kept_values else None

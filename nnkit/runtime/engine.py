@@ -1,0 +1,142 @@
+"""Running a placed graph: arrays in, tasks in order, arrays out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkit.backends import HOST, Call, Context
+from nnkit.backends.function import SIZES_KEPT
+from nnkit.backends.recent import Recent
+from nnkit.ir import Array, Graph, Op, Value
+from nnkit.ops import Arrays
+from nnkit.runtime import memory
+from nnkit.runtime.costs import work
+from nnkit.runtime.executors import dataflow_order, run_in_order, run_in_parallel
+from nnkit.runtime.feeds import input_sizes
+from nnkit.runtime.placement import Placement
+from nnkit.runtime.stages import Key, Task, make_tasks
+from nnkit.shapes import Constraint
+from nnkit.shapes.legal import check_sizes
+
+
+@dataclass(frozen=True, slots=True)
+class _Setting:
+    """What follows from the shapes of the inputs alone."""
+
+    sizes: dict[str, int]
+    given: tuple[int, ...]
+    arenas: Mapping[str, memory.Arena]
+
+
+class Engine:
+    """Calls share nothing that they write, so threads may call at once, and a failed call leaves no trace."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        placed: Mapping[str, Placement],
+        contexts: Mapping[str, Context],
+        executor: str,
+        planner: str,
+    ) -> None:
+        self.graph, self.planner = graph, planner
+        self.backends = {name: context.backend for name, context in contexts.items()}
+        self.ops: Mapping[str, Op] = next(iter(contexts.values())).ops
+        self.parallel = executor == "parallel" and len({p.backend for p in placed.values()}) > 1
+        self.tasks = make_tasks(graph, placed, contexts, overlap=self.parallel)
+        if executor != "linear":
+            self.tasks = dataflow_order(self.tasks, lambda task: sum(work(n, {}) for n in task.piece.nodes))
+        self.last_sizes: Mapping[str, int] = {}
+        self._lifetimes = memory.lifetimes(graph, self.tasks, self.backends, self.parallel)
+        self._homes = {name: self.backends[task.backend] for task in self.tasks for name, _ in task.writes}
+        self._fed = [(value.name, HOST) for value in graph.inputs]
+        self._uploads = {
+            key: self.backends[task.backend]
+            for task in self.tasks
+            for key in task.reads
+            if key[1] != HOST and key[0] not in self._homes
+        }
+        self._constraints = self._constraints_on_data()
+        self._mark_last_uses()
+        self._settings: Recent[_Setting] = Recent(SIZES_KEPT)
+        self._idle: list[memory.Workspace] = []
+
+    def run(
+        self, arrays: Sequence[Array], seed: int | None = None, watch: Callable[..., None] | None = None
+    ) -> list[Array]:
+        """`watch(task, run)` stands in for `run(task)`, for whoever wants to time it."""
+        shapes = tuple([getattr(array, "shape", None) for array in arrays])
+        setting = self._settings.get(shapes) or self._settings.put(shapes, self._setting(arrays))
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = memory.Workspace(self.backends)
+        call = Call(
+            setting.sizes.copy(), setting.given, Arrays(seed, self.ops), workspace.slots(setting.arenas)
+        )
+        live = dict(zip(self._fed, arrays, strict=True))
+        for key, backend in self._uploads.items():
+            live[key] = backend.upload(live[key[0], HOST])
+
+        def run(task: Task) -> None:
+            live.update(zip(task.writes, task.runner([live[key] for key in task.reads], call), strict=True))
+            if task in self._constraints:
+                check_sizes(self._constraints[task], call.sizes.copy())
+            for key in task.frees:
+                del live[key]
+
+        with np.errstate(all="ignore"):
+            execute = run_in_parallel if self.parallel else run_in_order
+            execute(self.tasks, (lambda task: watch(task, run)) if watch else run)
+        given: set[int] = set()
+        results = [self._result(value, live, call, given) for value in self.graph.outputs]
+        self.last_sizes = call.sizes
+        self._idle.append(workspace)  # not after a failure, when a worker may still be writing to it
+        return results
+
+    def arenas(self, sizes: Mapping[str, int]) -> dict[str, memory.Arena]:
+        lives = self._lifetimes.items()
+        return {name: memory.plan_arena(self.backends[name], own, self.planner, sizes) for name, own in lives}
+
+    def _setting(self, arrays: Sequence[Array]) -> _Setting:
+        sizes = input_sizes(self.graph, arrays)
+        return _Setting(sizes, tuple(sizes.values()), self.arenas(sizes))
+
+    def _result(self, value: Value, live: Mapping[Key, Any], call: Call, given: set[int]) -> Any:
+        """An output that the caller owns: no part of an arena, a constant, a feed or another output."""
+        home = self._homes.get(value.name)
+        if home is None:
+            result = value.data if value.is_constant else live[value.name, HOST]
+        else:
+            result = home.download(live[value.name, home.memory])
+        if value.sequence:
+            return [np.array(item) for item in result]
+        if value.name in call.slots or not result.flags.writeable or id(result) in given:
+            return np.array(result)
+        given.add(id(result))
+        return result
+
+    def _constraints_on_data(self) -> dict[Task, list[Constraint]]:
+        """For each task that finds a size, the constraints to check then."""
+        finders = {name: task for task in self.tasks for node in task.piece.nodes for name in node.defines}
+        found: dict[Task, list[Constraint]] = {}
+        for constraint in self.graph.requirements:
+            for name in constraint.symbols & finders.keys():
+                found.setdefault(finders[name], []).append(constraint)
+        return found
+
+    def _mark_last_uses(self) -> None:
+        users: dict[Key, list[Task]] = {}
+        for task in self.tasks:
+            for key in (*task.reads, *task.writes):
+                users.setdefault(key, []).append(task)
+        returned = {value.name for value in self.graph.outputs}
+        for key, tasks in users.items():
+            readers = {task.backend for task in tasks if key not in task.writes}
+            # Of readers on several workers, any may be the last; such a value stays until the call ends.
+            if key[0] not in returned and not (self.parallel and len(readers) > 1):
+                tasks[-1].frees.append(key)

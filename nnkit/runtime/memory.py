@@ -1,0 +1,141 @@
+"""The memory plan at one set of sizes, and the arenas that calls run in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from nnkit.backends import Backend
+from nnkit.ir import Drawable, DType, Graph, Value
+from nnkit.runtime.executors import horizons
+from nnkit.runtime.planners import PLANNERS, Claim, lower_bound
+from nnkit.runtime.stages import Task
+from nnkit.shapes import evaluate, symbols_of
+
+
+class Block(NamedTuple):
+    """A value's place in an arena, from step `first` to step `last`, both included."""
+
+    value: str
+    offset: int
+    size: int
+    first: int
+    last: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    backend: str
+    size: int
+    lower_bound: int
+    blocks: tuple[Block, ...]
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.backend}: {len(self.blocks)} values in {self.size:,} bytes "
+            f"(lower bound {self.lower_bound:,})"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryPlan(Drawable):
+    """Where each value lives. One whose size depends on data is allocated apart, when that is known."""
+
+    planner: str
+    sizes: Mapping[str, int]
+    steps: tuple[str, ...]
+    arenas: Mapping[str, Arena]
+    _ask_xla: Callable[[], Mapping[str, Mapping[str, int]]]
+
+    @property
+    def size(self) -> int:
+        return sum(arena.size for arena in self.arenas.values())
+
+    @property
+    def lower_bound(self) -> int:
+        return sum(arena.lower_bound for arena in self.arenas.values())
+
+    @cached_property
+    def xla(self) -> Mapping[str, Mapping[str, int]]:
+        """XLA's own figures in bytes, by stage. A stage that is not yet compiled is compiled for this."""
+        return self._ask_xla()
+
+    def __repr__(self) -> str:
+        sizes = "".join(f", {name}={size}" for name, size in self.sizes.items())
+        stages = [
+            f"{stage} (XLA's plan): {', '.join(f'{size:,} bytes of {kind}' for kind, size in figures.items())}"
+            for stage, figures in self.xla.items()
+        ]
+        return "\n  ".join(
+            [f"Memory plan by {self.planner}{sizes}", *map(repr, self.arenas.values()), *stages]
+        )
+
+
+class Lifetime(NamedTuple):
+    value: Value
+    first: int
+    last: int
+
+
+def lifetimes(
+    graph: Graph, tasks: Sequence[Task], backends: Mapping[str, Backend], parallel: bool
+) -> dict[str, list[Lifetime]]:
+    """By backend: each value that can be planned, from its writer to the step at which no reader can be left."""
+    over, known = horizons(tasks, parallel), set(graph.symbols)
+    readers: dict[Value, list[Task]] = {}
+    for task in tasks:
+        for value in task.piece.inputs:
+            readers.setdefault(value, []).append(task)
+    returned = set(graph.outputs)
+    found: dict[str, list[Lifetime]] = {}
+    for step, task in enumerate(tasks):
+        for value in task.piece.outputs if backends[task.backend].planned else ():
+            if value.shape is not None and not value.sequence and symbols_of(value.shape) <= known:
+                end = max(over[user][task.backend] for user in (task, *readers.get(value, ())))
+                last = (len(tasks) if value in returned else end) - 1
+                found.setdefault(task.backend, []).append(Lifetime(value, step, last))
+    return found
+
+
+def plan_arena(backend: Backend, lives: Sequence[Lifetime], planner: str, sizes: Mapping[str, int]) -> Arena:
+    shapes = [tuple([evaluate(size, sizes) for size in life.value.shape]) for life in lives]
+    needed = [math.prod(shape) * life.value.dtype.itemsize for life, shape in zip(lives, shapes, strict=True)]
+    aligned = [size + -size % backend.alignment for size in needed]
+    claims = [Claim(size, life.first, life.last) for size, life in zip(aligned, lives, strict=True)]
+    blocks = tuple(
+        Block(life.value.name, offset, *claim, shape, life.value.dtype)
+        for life, offset, claim, shape in zip(lives, PLANNERS[planner](claims), claims, shapes, strict=True)
+    )
+    return Arena(
+        backend.name, max(block.offset + block.size for block in blocks), lower_bound(claims), blocks
+    )
+
+
+class Workspace:
+    """The arenas of one call at a time. They only grow, so that later calls allocate nothing."""
+
+    def __init__(self, backends: Mapping[str, Backend]) -> None:
+        self._backends = backends
+        self._blocks: dict[str, tuple[int, Any]] = {}
+        self._arenas: Mapping[str, Arena] | None = None
+        self._slots: dict[str, Any] = {}
+
+    def slots(self, arenas: Mapping[str, Arena]) -> Mapping[str, Any]:
+        """Each planned value's tensor, at its offset."""
+        if arenas is not self._arenas:
+            self._slots = {}
+            for name, arena in arenas.items():
+                backend = self._backends[name]
+                if self._blocks.get(name, (-1, None))[0] < arena.size:
+                    self._blocks[name] = arena.size, backend.allocate(arena.size)
+                memory = self._blocks[name][1]
+                self._slots.update(
+                    (b.value, backend.view(memory, b.offset, b.shape, b.dtype)) for b in arena.blocks
+                )
+            self._arenas = arenas
+        return self._slots

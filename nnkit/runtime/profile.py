@@ -1,0 +1,165 @@
+"""Where the time of one call went."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from nnkit.formats.files import replacing
+from nnkit.ir import Array, Drawable, Node
+from nnkit.ir.cost import flops
+from nnkit.runtime.costs import moved_bytes, number, work
+from nnkit.runtime.engine import Engine
+from nnkit.runtime.stages import Stage, Task
+
+
+class Event(NamedTuple):
+    """One node or one jitted stage on the timeline. Times are seconds from the start of the call."""
+
+    name: str
+    backend: str
+    stage: str
+    start: float
+    seconds: float
+    nodes: tuple[str, ...]
+    flops: int
+    bytes: int
+
+
+class NodeTime(NamedTuple):
+    """XLA fuses a stage's nodes, so their times are `estimated`: the stage's time, shared out by work."""
+
+    name: str
+    op: str
+    backend: str
+    seconds: float
+    flops: int
+    bytes: int
+    estimated: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Drawable):
+    """`predicted` is what the program's cost table says of each node, if it has one."""
+
+    seconds: float
+    sizes: Mapping[str, int]
+    events: tuple[Event, ...]
+    nodes: Mapping[str, NodeTime]
+    predicted: tuple[Event, ...] = ()
+
+    @property
+    def predicted_seconds(self) -> float | None:
+        return max((event.start + event.seconds for event in self.predicted), default=None)
+
+    @cached_property
+    def stages(self) -> Mapping[str, float]:
+        totals: dict[str, float] = {}
+        for event in self.events:
+            totals[event.stage] = totals.get(event.stage, 0) + event.seconds
+        return totals
+
+    def chrome_trace(self) -> dict[str, Any]:
+        """In Chrome's trace format: a process each for measurement and prediction, and a thread per backend."""
+        records: list[dict[str, Any]] = []
+        for pid, (title, events) in enumerate([("measured", self.events), ("predicted", self.predicted)], 1):
+            lanes = {
+                name: tid for tid, name in enumerate(dict.fromkeys(e.backend for e in events), 100 * pid)
+            }
+            labels = [("thread_name", tid, name) for name, tid in lanes.items()]
+            for what, tid, name in labels and [("process_name", pid, title), *labels]:
+                records.append({"ph": "M", "name": what, "pid": pid, "tid": tid, "args": {"name": name}})
+            for event in events:
+                place = {
+                    "pid": pid,
+                    "tid": lanes[event.backend],
+                    "ts": event.start * 1e6,
+                    "dur": event.seconds * 1e6,
+                }
+                details = {
+                    "stage": event.stage,
+                    "nodes": len(event.nodes),
+                    "flops": event.flops,
+                    "bytes": event.bytes,
+                }
+                records.append(
+                    {"ph": "X", "name": event.name, "cat": event.backend, **place, "args": details}
+                )
+        return {"traceEvents": records, "displayTimeUnit": "ms"}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the Chrome trace as JSON, which Perfetto opens."""
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(self.chrome_trace()))
+
+    def __repr__(self) -> str:
+        predicted = f", predicted {self.predicted_seconds * 1e3:.3f} ms" if self.predicted_seconds else ""
+        lines = [f"One call took {self.seconds * 1e3:.3f} ms{predicted}", "Slowest stages:"]
+        for name in sorted(self.stages, key=lambda name: -self.stages[name])[:5]:
+            lines.append(f"  {self.stages[name] * 1e3:10.3f} ms  {name}")
+        lines.append("Slowest nodes (~ marks a share of a fused stage):")
+        for node in sorted(self.nodes.values(), key=lambda node: -node.seconds)[:10]:
+            mark = "~" if node.estimated else " "
+            lines.append(f" {mark}{node.seconds * 1e3:10.3f} ms  {node.name} ({node.op}) on {node.backend}")
+        return "\n".join(lines)
+
+
+def time_tasks(
+    engine: Engine, arrays: Sequence[Array], seed: int | None
+) -> tuple[float, list[tuple[Task, float, float]]]:
+    """The time of one call, and each task with its start and duration."""
+    spans = []
+
+    def watch(task: Task, run: Callable[[Task], None]) -> None:
+        begun = time.perf_counter()
+        run(task)
+        engine.backends[task.backend].wait()
+        spans.append((task, begun - started, time.perf_counter() - begun))
+
+    started = time.perf_counter()
+    engine.run(arrays, seed, watch)
+    return time.perf_counter() - started, spans
+
+
+def event(
+    name: str,
+    backend: str,
+    stage: str,
+    start: float,
+    seconds: float,
+    nodes: Sequence[Node],
+    sizes: Mapping[str, int],
+) -> Event:
+    operations = sum(number(flops(node), sizes) for node in nodes)
+    moved = sum(moved_bytes(node, sizes) for node in nodes)
+    return Event(name, backend, stage, start, seconds, tuple(node.name for node in nodes), operations, moved)
+
+
+def profile(
+    engine: Engine,
+    stages: Mapping[Task, Stage],
+    arrays: Sequence[Array],
+    runs: int,
+    predict: Callable[[Mapping[str, int]], tuple[Event, ...]],
+) -> Profile:
+    """The run of median length, after one that compiles and warms up."""
+    engine.run(arrays, 0)
+    seconds, spans = sorted((time_tasks(engine, arrays, 0) for _ in range(runs)), key=lambda r: r[0])[
+        runs // 2
+    ]
+    sizes, events, nodes = dict(engine.last_sizes), [], {}
+    for task, start, duration in sorted(spans, key=lambda span: span[1]):
+        events.append(
+            event(task.name, task.backend, stages[task].name, start, duration, task.piece.nodes, sizes)
+        )
+        shares = {node: max(work(node, sizes), 1) for node in task.piece.nodes}
+        per_work = duration / sum(shares.values())
+        for node, share in shares.items():
+            figures = number(flops(node), sizes), moved_bytes(node, sizes), len(shares) > 1
+            nodes[node.name] = NodeTime(node.name, node.op, task.backend, share * per_work, *figures)
+    return Profile(seconds, sizes, tuple(events), nodes, predict(sizes))

@@ -1,0 +1,155 @@
+"""A compiled model: something to call, and every decision that went into it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from nnkit.backends import Context
+from nnkit.backends.function import NodeRunner
+from nnkit.backends.recent import Recent
+from nnkit.errors import GraphError, InputError, suggest
+from nnkit.ir import Array, Drawable, Graph, Node, Value
+from nnkit.ir.cut import cut
+from nnkit.runtime import feeds as feeding
+from nnkit.runtime.costs import Costs
+from nnkit.runtime.engine import Engine
+from nnkit.runtime.memory import MemoryPlan
+from nnkit.runtime.placement import Placements
+from nnkit.runtime.profile import Event, Profile, profile
+from nnkit.runtime.stages import Stage, Task, group_stages
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Program(Drawable):
+    """Call it like the traced function, or with a file's inputs in order. Threads may share it."""
+
+    source_graph: Graph
+    """The graph as it was given."""
+    graph: Graph
+    """The graph that runs, with its rewrites in `history` and its copies as nodes."""
+    placement: Placements
+    contexts: Mapping[str, Context]
+    """By backend: its nodes, the shapes that it fixed, and the constants that it has set up so far."""
+    costs: Costs | None
+    _engine: Engine
+    _example_sizes: Mapping[str, int]
+    _predict: Callable[[Mapping[str, int]], tuple[Event, ...]]
+    _recompile: Callable[[Graph, bool], Engine]
+    _variants: Recent[Engine] = dataclasses.field(default_factory=lambda: Recent(4))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        results = self._engine.run(feeding.accept_call(self.graph, args, kwargs))
+        if self.graph.signature is not None:
+            return self.graph.signature.unflatten(results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str | Value] | None = None, seed: int | None = None
+    ) -> dict[str, Array]:
+        """Results by name. `outputs` may name any values, even those that were optimised away.
+
+        With a `seed`, random ops draw the same numbers every time and on every backend.
+        """
+        if seed is not None and not isinstance(seed, int | np.integer):
+            raise InputError(f"seed= must be a whole number, not {seed!r}.")
+        arrays, seed = feeding.accept(self.graph, feeds), None if seed is None else int(seed)
+        usual = [value.name for value in self.graph.outputs]
+        asked = usual if outputs is None else [outputs] if isinstance(outputs, str | Value) else outputs
+        names, found = list(dict.fromkeys(map(str, asked))), {}
+        for engine in [self._engine] if set(names) <= set(usual) else self._engines_for(names):
+            found.update(zip(map(str, engine.graph.outputs), engine.run(arrays, seed), strict=True))
+        return {name: found[name] for name in names}
+
+    def profile(self, feeds: Mapping[str, Any] | None = None, runs: int = 3) -> Profile:
+        """Time each stage and node, on these feeds or on generated ones."""
+        if not isinstance(runs, int) or runs < 1:
+            raise InputError(f"runs= must be a whole number from 1 up, not {runs!r}.")
+        feeds = feeding.generate(self.graph, self._input_sizes()) if feeds is None else feeds
+        return profile(self._engine, self._stage_of, feeding.accept(self.graph, feeds), runs, self._predict)
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return tuple(self.contexts)
+
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        return tuple(dict.fromkeys(self._stage_of.values()))
+
+    @property
+    def memory(self) -> MemoryPlan:
+        """The plan at the sizes of the last call, or at example sizes before any."""
+        return self.memory_at()
+
+    def memory_at(self, /, **sizes: int) -> MemoryPlan:
+        known, engine = self._sizes(sizes), self._engine
+        steps = tuple(task.name for task in engine.tasks)
+        figures = partial(self._ask_stages, "memory", known)
+        return MemoryPlan(engine.planner, known, steps, engine.arenas(known), figures)
+
+    @cached_property
+    def shardings(self) -> Mapping[str, str]:
+        """With `mesh=`: how each value is split, as the text of a `PartitionSpec`."""
+        stages = self._ask_stages("shardings", None).values()
+        return {name: spec for specs in stages for name, spec in specs.items()}
+
+    def source(self, node: str | Node, /, **sizes: int) -> str | None:
+        """The kernel's source for a node, the StableHLO of its stage on XLA, or None if there is neither."""
+        name = self.placement[node].node
+        task = next(task for task in self._engine.tasks if any(n.name == name for n in task.piece.nodes))
+        if task.jitted:
+            return self._stage_of[task].stablehlo(**sizes)
+        if isinstance(task.runner, NodeRunner):
+            return getattr(task.runner.configured(self._sizes(sizes)).function, "source", None)
+        return None
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{len(context.nodes)} on {name}" for name, context in self.contexts.items())
+        stages = f"{len(self.stages)} stage{'s' * (len(self.stages) != 1)}"
+        return f"<Program of {repr(self.graph)[7:-1]} in {stages}: {shares}>"
+
+    @cached_property
+    def _stage_of(self) -> Mapping[Task, Stage]:
+        return group_stages(
+            self.graph, self._engine.tasks, partial(_sizes, self._engine, self._example_sizes)
+        )
+
+    def _ask_stages(self, question: str, sizes: Mapping[str, int] | None) -> dict[str, Any]:
+        tasks = [task for task in self._engine.tasks if task.jitted and hasattr(task.runner, question)]
+        return {
+            t.name: getattr(t.runner, question)(self._sizes({}) if sizes is None else sizes) for t in tasks
+        }
+
+    def _sizes(self, given: Mapping[str, int]) -> dict[str, int]:
+        return _sizes(self._engine, self._example_sizes, given)
+
+    def _input_sizes(self) -> dict[str, int]:
+        return {name: size for name, size in self._sizes({}).items() if name in self.graph.symbols}
+
+    def _engines_for(self, names: Sequence[str]) -> list[Engine]:
+        """Variants that return these values: of the graph as given, and for the rest, of the rewritten one."""
+        given = tuple(name for name in names if name in self.source_graph)
+        later = tuple(name for name in names if name not in self.source_graph)
+        for name in later:
+            if name not in self.graph:
+                known = {**self.source_graph.values, **self.graph.values}
+                raise GraphError(f"{self.graph.name!r} has no value {name!r}. {suggest(name, known)}")
+
+        def variant(graph: Graph, outputs: tuple[str, ...]) -> Engine:
+            piece = cut(graph, [value.name for value in graph.inputs], outputs)
+            return self._recompile(piece, graph is self.source_graph)
+
+        wanted = (self.source_graph, given), (self.graph, later)
+        return [self._variants.fetch(ends, partial(variant, graph, ends)) for graph, ends in wanted if ends]
+
+
+def _sizes(engine: Engine, example: Mapping[str, int], given: Mapping[str, int]) -> dict[str, int]:
+    """Sizes to show things at: those given, else the last call's, else the example's."""
+    graph, usual = engine.graph, {**example, **engine.last_sizes}
+    of_inputs = {name: size for name, size in {**usual, **given}.items() if name not in graph.data_symbols}
+    of_data = {name: given.get(name, usual.get(name, feeding.GUESSED_SIZE)) for name in graph.data_symbols}
+    return {**feeding.example_sizes(graph, of_inputs), **of_data}

@@ -1,0 +1,60 @@
+"""Each backend's own rewrites, made only to the nodes that were placed on it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from nnkit.backends.numpy import with_subgraphs
+from nnkit.ir import Graph, Node
+from nnkit.passes import Rule, run_rules
+from nnkit.runtime.fence import Judge, fenced
+from nnkit.runtime.placement import Candidates, Placement
+
+
+def retarget(
+    graph: Graph,
+    placed: Mapping[str, Placement],
+    candidates: Candidates,
+    rules: Mapping[str, Sequence[Rule]],
+    guard: Judge | None = None,
+) -> tuple[Graph, dict[str, Placement]]:
+    """The rewritten graph and its placement. New nodes run where the node that they replace would have."""
+    owners = {inner.name: placed[node.name] for node in graph.nodes for inner in with_subgraphs(node)}
+    used = dict.fromkeys(placement.backend for placement in placed.values())
+    for backend in used:
+        if rules[backend]:
+            graph = run_rules(graph, [_within(backend, owners, rule, guard) for rule in rules[backend]])
+
+    def settle(node: Node) -> Placement:
+        owner = owners.get(node.name)
+        inherits_pin = owner and owner.pinned and node.name not in candidates.pins.backends
+        if not inherits_pin and (pin := candidates.pinned(node)):
+            return pin
+        if owner is None or candidates.refusal(owner.backend, node):
+            return candidates.first_able(node)
+        return owner if owner.node == node.name else dataclasses.replace(owner, node=node.name, costs={})
+
+    def with_remark(node: Node, placement: Placement) -> Placement:
+        context = candidates.contexts[placement.backend]
+        remark = context.backend.remark(node, context)
+        return dataclasses.replace(placement, reason=f"{placement.reason}; {remark}") if remark else placement
+
+    return graph, {node.name: with_remark(node, settle(node)) for node in graph.nodes}
+
+
+def _within(backend: str, owners: dict[str, Placement], rule: Rule, guard: Judge | None) -> Rule:
+    def is_ours(node: Node) -> bool:
+        return node.name not in owners or owners[node.name].backend == backend
+
+    def judge(root: Node, taken: Sequence[Node], added: Sequence[Node]) -> str | None:
+        for node in taken:
+            # Two backends' changes of layout may cancel at their border.
+            if not is_ours(node) and (node.op != "transpose" or owners[node.name].pinned):
+                return f"{node.name!r} runs on {owners[node.name].backend}"
+        objection = guard(root, taken, added) if guard else None
+        if not objection and root.name in owners:
+            owners.update(dict.fromkeys((node.name for node in added), owners[root.name]))
+        return objection
+
+    return fenced(rule, judge, is_ours)
