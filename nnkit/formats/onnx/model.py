@@ -19,6 +19,7 @@ from nnkit.limits import MAX_NESTING, MAX_RANK
 from nnkit.shapes import Size, symbol, symbol_name
 
 NEWEST_OPSET = 29
+ANONYMOUS_DIM = re.compile(r"\W*|-\d+|None")  # spellings that name no dim
 
 _AGAIN = "Download or export the model again."
 _LOOKALIKES = {
@@ -109,7 +110,6 @@ def _require_readable(model: onnx.ModelProto, opsets: dict[str, int]) -> None:
 class _Symbols:
     """Gives each unknown input dim a symbol. Two dims share one only if the file gives them one name."""
 
-    _ANONYMOUS = re.compile(r"\W*|-\d+|None")
     _GENERATED = re.compile(r"(p2o\.)?DynamicDimension\.\d+")
 
     def __init__(self, inputs: list[onnx.ValueInfoProto]) -> None:
@@ -123,7 +123,7 @@ class _Symbols:
         if isinstance(spelling, int) and spelling >= 0:
             return spelling
         by_place = f"{symbol_name(input_name)}_{axis}"
-        if not isinstance(spelling, str) or self._ANONYMOUS.fullmatch(spelling):
+        if not isinstance(spelling, str) or ANONYMOUS_DIM.fullmatch(spelling):
             name = self.names.fresh(by_place)
         elif not (name := self.by_spelling.get(spelling, "")):
             wish = by_place if self._GENERATED.fullmatch(spelling) else spelling.replace("+", " plus ")

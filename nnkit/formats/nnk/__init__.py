@@ -1,0 +1,82 @@
+"""`.nnk`: any graph, without loss and without code.
+
+A file is a fixed preamble, the graph as JSON, and the arrays' bytes, little-endian and aligned to 64.
+In the JSON a tuple is a list, and whatever JSON lacks is an object with one key that says what it is.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from nnkit.errors import FormatError, NNKitError
+from nnkit.formats.files import replacing
+from nnkit.formats.nnk.decoder import Decoder
+from nnkit.formats.nnk.encoder import Encoder
+from nnkit.formats.nnk.schema import ALIGNMENT
+from nnkit.ir import Graph
+from nnkit.ir.verifier import verify
+
+VERSION = 1
+_MAGIC = b"\x89NNK\r\n\x1a\n"  # as in PNG, a transfer as text spoils it
+_PREAMBLE = struct.Struct("<8sIIQ")  # magic, version, CRC-32 of all that follows, length of the JSON
+_MALFORMED = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
+
+def write(graph: Graph, path: str | os.PathLike[str]) -> None:
+    encoder = Encoder()
+    document = {"graph": encoder.graph(graph), "arrays": encoder.records}
+    header = json.dumps(document, separators=(",", ":")).encode()
+    header += b" " * (-(_PREAMBLE.size + len(header)) % ALIGNMENT)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.seek(_PREAMBLE.size)
+        file.write(header)
+        checksum = zlib.crc32(header)
+        for array in encoder.arrays:
+            for chunk in (
+                np.ascontiguousarray(array).reshape(-1).view(np.uint8),
+                bytes(-array.nbytes % ALIGNMENT),
+            ):
+                file.write(chunk)
+                checksum = zlib.crc32(chunk, checksum)
+        file.seek(0)
+        file.write(_PREAMBLE.pack(_MAGIC, VERSION, checksum, len(header)))
+
+
+def read(path: str | os.PathLike[str]) -> Graph:
+    try:
+        content = memoryview(Path(path).read_bytes())
+    except OSError as error:
+        raise FormatError(f"{error.strerror}. Check the path.") from error
+    if len(content) < _PREAMBLE.size or content[: len(_MAGIC)] != _MAGIC:
+        raise FormatError("It is not a .nnk file. Make one with nk.save(graph, 'model.nnk').")
+    _, version, checksum, length = _PREAMBLE.unpack_from(content)
+    if version > VERSION:
+        raise FormatError(
+            f"It has .nnk version {version}, and this nnkit reads up to {VERSION}. Upgrade nnkit."
+        )
+    body = content[_PREAMBLE.size :]
+    if zlib.crc32(body) != checksum:
+        raise FormatError("It is cut off or damaged: its checksum does not match. Copy or save it again.")
+    try:
+        document = json.loads(bytes(body[:length]))
+        graph = Decoder(document["arrays"], body[length:]).graph(document["graph"])
+        verify(graph)
+    except NNKitError:
+        raise
+    except _MALFORMED as error:
+        raise FormatError(f"It does not hold a well-formed graph ({error!r:.200}). Save it again.") from None
+    return graph

@@ -1,0 +1,144 @@
+"""ONNX's 8-bit ops, which the core spells as sums in int32."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnkit.formats.onnx_export.calls import Tensor
+from nnkit.formats.onnx_export.idioms import idiom, match
+from nnkit.formats.onnx_export.windows import window_attrs, with_bias
+from nnkit.formats.onnx_export.writer import Writer, exports
+from nnkit.ir import Node, Value
+from nnkit.ops.build import constant, reshape
+from nnkit.ops.windows import FIRST
+
+_BYTES = (np.int8, np.uint8)
+
+
+class Codes(NamedTuple):
+    """8-bit integers and the single zero point that is taken from them."""
+
+    codes: Value
+    zero_point: Value
+
+
+def _codes(w: Writer, value: Value) -> Codes | None:
+    """The bytes behind an int32 value."""
+    if value.dtype != np.int32:
+        return None
+    if value.is_constant:
+        low, high = int(value.data.min(initial=0)), int(value.data.max(initial=0))
+        zero, dtype = (0, np.int8) if low >= -128 and high <= 127 else (-low, np.uint8)
+        return (
+            Codes(constant(value.data + zero, dtype, value.name), constant(zero, dtype))
+            if high - low < 256
+            else None
+        )
+    patterns = (("cast", "x"), ("sub", ("cast", "x"), ("cast", "zero")), ("sub", ("cast", "x"), "#zero"))
+    for pattern in patterns:
+        if (found := match(w, pattern, value, {})) and found["x"].dtype in _BYTES:
+            x, zero = found["x"], found.get("zero", 0)
+            if isinstance(zero, int) and np.iinfo(x.dtype).min <= zero <= np.iinfo(x.dtype).max:
+                zero = constant(zero, x.dtype)
+            if (
+                isinstance(zero, Value)
+                and zero.dtype == x.dtype
+                and zero.size == 1
+                and x.shape == value.shape
+            ):
+                return Codes(x, reshape(zero, ()))
+    return None
+
+
+def _column_codes(w: Writer, value: Value) -> Codes | None:
+    """A matrix may also have one zero point per column."""
+    for zero in ("zero", ("cast", "zero")):
+        found = match(w, ("sub", ("cast", "x"), zero), value, {}) if value.dtype == np.int32 else None
+        if found and found["x"].dtype in _BYTES and found["zero"].is_constant and value.rank == 2:
+            x, points = found["x"], found["zero"].data
+            if points.shape == x.shape[1:] and np.array_equal(points.astype(x.dtype), points):
+                return Codes(x, constant(points, x.dtype, found["zero"].name))
+    return None
+
+
+@exports("matmul", first=True)
+def _matmul_integer(w: Writer, node: Node) -> Any:
+    a, b = _codes(w, node.inputs[0]), _codes(w, node.inputs[1]) or _column_codes(w, node.inputs[1])
+    if not (a and b) or (a.codes.dtype, b.codes.dtype) == (np.int8, np.uint8):  # no kernel has that pair
+        return None
+    return w.add("MatMulInteger", a.codes, b.codes, a.zero_point, b.zero_point)
+
+
+def _conv_operands(w: Writer, conv: Node) -> tuple[Codes, Codes, dict[str, Any]] | None:
+    x, filter_ = (_codes(w, value) for value in conv.inputs[:2])
+    if (
+        not (x and filter_ and conv.inputs[1].has_fixed_shape)
+        or conv.attrs["layout"] != FIRST
+        or conv.attrs["activation"]
+    ):
+        return None
+    attrs = window_attrs(conv, conv.inputs[1].shape[2:])
+    return None if attrs is None else (x, filter_, attrs)
+
+
+@exports("conv", first=True)
+def _conv_integer(w: Writer, node: Node) -> Any:
+    if not (operands := _conv_operands(w, node)):
+        return None
+    x, filter_, attrs = operands
+    if len(node.inputs) > 2:
+        return with_bias(node.replace(*node.inputs[:2]), node.inputs[2:])
+    return w.add("ConvInteger", x.codes, filter_.codes, x.zero_point, filter_.zero_point, **attrs)
+
+
+@idiom(
+    ("quantize", ("mul", ("cast", ("conv:conv", "x", "filter")), "factor"), 1, "zero"),
+    ("quantize", ("mul", ("cast", ("conv:conv", "x", "filter", "bias")), "factor"), 1, "zero"),
+)
+def _qlinear_conv(w: Writer, node: Node, conv: Node, factor: Value, zero: Value, **_: Value) -> Any:
+    operands, channels = _conv_operands(w, conv), conv.output.shape[1]
+    per_channel = factor.shape[-conv.output.rank + 1 :] == (channels, *(1,) * (conv.output.rank - 2))
+    if not operands or factor.dtype != np.float32 or zero.rank or node.output.shape != conv.output.shape:
+        return None
+    x, filter_, attrs = operands
+    signs = x.codes.dtype == zero.dtype and (zero.dtype == np.uint8 or filter_.codes.dtype == np.int8)
+    if not signs or not (factor.size == 1 or (per_channel and factor.size == channels)):
+        return None
+    one, scale = np.float32(1), reshape(factor, () if factor.size == 1 else (channels,))
+    inputs = x.codes, one, x.zero_point, filter_.codes, scale, filter_.zero_point, one, zero, *conv.inputs[2:]
+    return w.add("QLinearConv", *inputs, **attrs)
+
+
+_LOW = ("minimum", ("reduce_min", "x"), 0)
+_HIGHS = (("maximum", ("reduce_max", "x"), 0), ("relu", ("reduce_max", "x")))
+
+
+@idiom(
+    ("where", ("equal", "high", "low"), 1, ("div", ("sub", "high", "low"), 255)),
+    ("where", ("equal", "low", "high"), 1, ("div", ("sub", "high", "low"), 255)),
+)
+def _dynamic_scale(w: Writer, node: Node, high: Value, low: Value) -> Any:
+    found = match(w, _LOW, low, {})
+    found = found and next(filter(None, (match(w, pattern, high, found) for pattern in _HIGHS)), None)
+    if not found or node.output.shape != () or node.output.dtype != np.float32:
+        return None
+    return w.add_many(3, "DynamicQuantizeLinear", found["x"])[1]
+
+
+@exports("quantize", first=True)
+def _dynamic_codes(w: Writer, node: Node) -> Tensor | None:
+    """The other two results of the DynamicQuantizeLinear that gave this node's scale."""
+    x, scale, zero_point = node.inputs
+    call = w.tensor(scale).made_by("DynamicQuantizeLinear")
+    if call is None or zero_point.dtype != np.uint8:
+        return None
+    if w.tensor(x) is call.inputs[0] and w.tensor(zero_point) is call.outputs[2]:
+        return call.outputs[0]
+    found = match(w, ("quantize", ("neg", _LOW), "scale", 0), node, {})
+    return (
+        call.outputs[2]
+        if found and node.output.shape == () and w.tensor(found["x"]) is call.inputs[0]
+        else None
+    )
