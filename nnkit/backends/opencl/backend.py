@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 from nnkit.backends.base import Backend
@@ -51,6 +52,7 @@ class OpenCL(Backend):
         return self._recipe(node, context).layouts.get(index)
 
     def create(self, node: Node, context: Context) -> Function:
+        self._warn_of_idle_hints(context)
         return Function(self._recipe(node, context), self._device, self._scratch, self.remark(node, context))
 
     def allocate(self, size: int) -> object:
@@ -70,6 +72,15 @@ class OpenCL(Backend):
 
     def _method(self, node: Node, context: Context) -> Method:
         return choose_method(node, self._hints.get(node.name, self._hint), context.exact)
+
+    def _warn_of_idle_hints(self, context: Context) -> None:
+        if not self._hints or "conv hints" in context.warnings:
+            return
+        context.warnings.add("conv hints")
+        convs = [node.name for node in context.nodes if node.op == "conv"]
+        for name in sorted(self._hints.keys() - set(convs), key=str):
+            message = f"The hint for {name!r} has no effect: {self.name} runs no conv of that name."
+            warnings.warn(f"{message} {suggest(name, convs)}", stacklevel=2)
 
     def _recipe(self, node: Node, context: Context) -> Recipe:
         return Recipe(node, self._method(node, context).name if node.op == "conv" else "")

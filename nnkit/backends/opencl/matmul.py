@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.opencl.elementwise import ACTIVATIONS, apply, copy, reshape
-from nnkit.backends.opencl.recipe import Recipe, factory, only_float32, source
+from nnkit.backends.opencl.recipe import Recipe, dtypes_among, factory, only_float32, source
 from nnkit.backends.opencl.reductions import softmax
 from nnkit.backends.opencl.view import View, merged_axes
 from nnkit.ir import Array, Node
@@ -113,25 +113,26 @@ def _matmul(recipe: Recipe, y: View, a: View, b: View) -> None:
         _batched(recipe, y.expanded(-1) if a.ndim == 1 else y, a, pack(recipe, b))
 
 
-@factory("attention")
+def _can_attend(node: Node) -> str | None:
+    return dtypes_among(("f32",), node.inputs[:3], node.op)  # the mask has their dtype, or is boolean
+
+
+@factory("attention", check=_can_attend)
 def _attention(
-    recipe: Recipe,
-    y: View,
-    q: View,
-    k: View,
-    v: View,
-    mask: View | None = None,
-    *,
-    scale: float,
-    **attrs: Any,
-) -> None:
+    recipe: Recipe, y: View, q: View, k: View, v: View, mask: View | None = None, *, scale: float, fill: float,
+    zero_nans: bool,
+) -> None:  # fmt: skip
     scores = recipe.temporary((*y.shape[:-1], v.shape[-2]))
     keys = k.broadcast((*k.shape[:-2], v.shape[-2], k.shape[-1])).moved_last([k.ndim - 2])
     _batched(recipe, scores, q, _pack_view(recipe, keys))
-    apply(recipe, scores, "a * b + c", scores, recipe.constant(scale), mask or recipe.constant(0))
+    operands = scores, recipe.constant(scale), mask or recipe.constant(0)
+    if mask and mask.dtype == bool:
+        apply(recipe, scores, "convert_int16(c) != 0 ? a * b : d", *operands, recipe.constant(fill))
+    else:
+        apply(recipe, scores, "a * b + c", *operands)
     softmax(recipe, scores, scores, axis=scores.ndim - 1)
-    if attrs["zero_nans"]:
-        apply(recipe, scores, "a == a ? a : b", scores, recipe.constant(0))
+    if zero_nans:
+        apply(recipe, scores, "a == a ? a : 0.0f", scores)
     _batched(recipe, y, scores, pack(recipe, v))
 
 

@@ -125,8 +125,10 @@ FACTORIES: dict[str, Factory] = {}
 
 def dtypes_among(allowed: Sequence[str], values: Sequence[Value], op: str) -> str | None:
     dtypes = [DTYPES[name] for name in allowed]
-    odd = next((value for value in values if value.dtype not in dtypes), None)
-    return odd and f"its {op} kernel takes {', '.join(allowed)}, but {odd.name!r} is {odd.type}"
+    for value in values:
+        if value.dtype not in dtypes:
+            return f"its {op} kernel takes {', '.join(allowed)}, but {value.name!r} is {value.type}"
+    return None
 
 
 def only_float32(node: Node) -> str | None:

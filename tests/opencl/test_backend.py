@@ -1,0 +1,168 @@
+"""The backend inside a program: placement, conv methods, sources, sizes, threads and real models."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import nnkit as nk
+from nnkit.backends.opencl import OpenCL
+from nnkit.backends.opencl.device import open_device
+from nnkit.ir.parser import parse_example
+from nnkit.runtime.feeds import generate
+from tests.support import models
+from tests.support.opencl import Constant, normal, one_node
+
+pytest.importorskip("pyopencl")
+
+BLOCK = """graph block(x: f32[batch, 32, height, width]) {
+  w: f32[40, 32, 3, 3] = const
+  y = conv(x, w, strides=(1, 1), pads=((1, 1), (1, 1)), dilations=(1, 1))
+  z = softmax(y, axis=1)
+  return z
+}"""
+
+
+def conv(channels=32, size=12, window=3, stride=1, groups=1, kind=Constant):
+    x, w = normal(1, channels, size, size), normal(channels, channels // groups, window, window)
+    attrs = {"strides": (stride, stride), "pads": ((0, 0), (0, 0)), "dilations": (1, 1), "groups": groups}
+    return one_node("conv", x, kind(w), **attrs)
+
+
+@pytest.mark.parametrize(
+    ("layer", "hint", "expected"),
+    [
+        ({}, None, "method winograd: the default"),
+        ({"channels": 8}, None, "method direct: the default"),
+        ({"size": 7}, None, "method direct: the default"),
+        ({"window": 1}, None, "method gemm: the default"),
+        ({"groups": 32}, None, "method direct: the default for a depthwise conv"),
+        ({}, "gemm", "method gemm: as hinted"),
+        ({}, {"conv": "direct"}, "method direct: as hinted"),
+        ({"window": 5}, "winograd", "winograd was hinted, but it needs a 3x3 window, not 5x5"),
+        ({"stride": 2}, "winograd", "it needs strides of 1, not (2, 2)"),
+        ({"groups": 2}, "winograd", "it needs one group, not 2"),
+        ({"kind": np.asarray}, "winograd", "it needs a constant filter"),
+    ],
+)
+def test_the_conv_method_and_its_reason_are_visible(layer, hint, expected):
+    program = nk.compile(conv(**layer)[0], backend=OpenCL(conv=hint))
+    assert expected in program.placement["conv"].reason
+    assert expected in program.source("conv").splitlines()[0]
+    assert ("winograd_input" in program.source("conv")) == expected.startswith("method winograd")
+
+
+@pytest.mark.parametrize("hint", [None, "winograd"])
+def test_exact_keeps_an_infinity(hint):
+    graph, (x,) = conv()
+    x[0, 0, 5, 5] = np.inf
+    y = nk.compile(graph, backend=OpenCL(conv=hint), exact=True)(x)
+    assert np.isinf(y[0, :, 3:6, 3:6]).all()
+    assert np.isfinite(y).sum() == y.size - 32 * 9
+
+
+def test_a_hint_for_no_conv_is_reported():
+    with pytest.warns(UserWarning, match="'cnov'.*'conv'"):
+        nk.compile(conv()[0], backend=OpenCL(conv={"cnov": "gemm"}))(*conv()[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"conv": "fft"}, "no conv method 'fft'.*'direct', 'gemm', 'winograd'"),
+        ({"conv": {"a": "fast"}}, "no conv method 'fast'"),
+        ({"device": 99}, "no OpenCL device 99. Choose from opencl:0"),
+        ({"device": -1}, "no OpenCL device -1"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(nk.NNKitError, match=message):
+        OpenCL(**options)
+
+
+def test_without_pyopencl_the_error_gives_the_install_command():
+    code = "import sys; sys.modules['pyopencl'] = None; from nnkit.backends.opencl import OpenCL; OpenCL()"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert "UnsupportedError" in result.stderr
+    assert "pip install pyopencl pocl-binary-distribution" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs", "reason"),
+    [
+        ("cumulative", [normal(3)], {"axis": 0}, "it has no kernel for cumulative"),
+        ("exp", [np.ones(3)], {}, "its exp kernel takes f32, but 'x' is f64[3]"),
+        ("einsum", [normal(3, 3)], {"equation": "aa->a"}, "two operands"),
+    ],
+)
+def test_what_it_cannot_run_falls_to_the_next_backend(op, operands, attrs, reason):
+    program = nk.compile(one_node(op, *operands, **attrs)[0], backend=["opencl", "numpy"], optimize=False)
+    assert program.placement[op].backend == "numpy"
+    assert reason in program.placement[op].declined["opencl"]
+
+
+def test_no_name_from_the_model_enters_the_source():
+    graph = nk.parse('graph g("*/ evil": f32[4]) { "#evil" = exp("*/ evil")\n return "#evil" }')
+    program = nk.compile(graph, backend="opencl")
+    np.testing.assert_allclose(program(np.zeros(4, np.float32)), 1)
+    assert "exp(a)" in program.source("#evil")
+    assert "evil" not in program.source("#evil")
+
+
+def test_new_sizes_build_no_kernels_and_upload_no_weights():
+    graph = parse_example(BLOCK)
+    program, reference = nk.compile(graph, backend="opencl"), nk.compile(graph, backend="numpy")
+    program(normal(1, 32, 12, 12))
+    builds = open_device(0).build.cache_info().misses
+    for shape in [(3, 32, 11, 17), (0, 32, 12, 12), (1, 32, 25, 4)]:
+        np.testing.assert_allclose(program(normal(*shape)), reference(normal(*shape)), atol=1e-4, strict=True)
+    assert open_device(0).build.cache_info().misses == builds
+    assert len(program.contexts["opencl"].constants) == 1
+
+
+def test_programs_that_share_a_backend_run_from_several_threads():
+    graph, backend = parse_example(BLOCK), OpenCL()
+    programs = [nk.compile(graph, backend=backend) for _ in range(2)]
+    inputs = [normal(1, 32, 8 + i % 5, 12, seed=i) for i in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda i: programs[i % 2](inputs[i]), range(40)))
+    for x, y in zip(inputs, results, strict=True):
+        np.testing.assert_array_equal(y, programs[0](x))
+
+
+def test_a_program_is_usable_after_a_bad_index():
+    graph, _ = one_node("gather", Constant(np.float32([5, 6, 7])), np.int64([0]), axis=0)
+    program = nk.compile(graph, backend="opencl")
+    with pytest.raises(nk.NNKitError, match="index 3 is out of range"):
+        program(np.int64([3]))
+    assert program(np.int64([-1])) == 7
+
+
+def assert_takes_most_nodes(program):
+    nodes = [node for node in program.graph.nodes if node.op != "identity"]
+    left = [node.op for node in nodes if program.placement[node.name].backend != "opencl"]
+    assert len(left) < len(nodes) / 4
+    assert not {"conv", "matmul", "linear", "attention", "einsum"} & set(left)
+
+
+@pytest.mark.parametrize("name", ["resnet50", "minilm", "mobilenet"])
+def test_real_models_match_onnx_runtime(name, model_path):
+    pytest.importorskip("onnxruntime")
+    program = nk.compile(nk.load(model_path(name)), backend=["opencl", "numpy"])
+    assert_takes_most_nodes(program)
+    for feeds in (models.feeds(name), models.feeds(name, second_size=True)):
+        expected = models.onnx_runtime(model_path(name), feeds)
+        for output, result in program.run(feeds).items():
+            models.assert_matches(result, expected[output], name)
+
+
+@pytest.mark.parametrize("name", nk.zoo.__all__)
+def test_the_zoo_matches_xla(name):
+    graph = getattr(nk.zoo, name)()
+    program, feeds = nk.compile(graph, backend=["opencl", "numpy"]), generate(graph)
+    assert_takes_most_nodes(program)
+    expected = nk.compile(graph, optimize=False).run(feeds)
+    for output, result in program.run(feeds).items():
+        models.assert_matches(result, expected[output])
