@@ -45,7 +45,10 @@ def _log_softmax_parts(x: Value, *, axis: int) -> Any:
 def log_softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
     """The logarithm of `softmax`, without its underflow."""
     x = _below_maximum(xp, x, axis)
-    return x - xp.log(xp.sum(xp.exp(x), axis=axis, keepdims=True))
+    # The maximum adds exactly 1 to the sum. Leaving that to log1p keeps what the small terms add.
+    is_top = x == 0
+    rest = xp.sum(xp.exp(x) - is_top, axis=axis, keepdims=True)
+    return x - xp.log1p(rest + (xp.sum(is_top, axis=axis, keepdims=True, dtype=x.dtype) - 1))
 
 
 def _norm_type(

@@ -2,7 +2,8 @@
 
 An optional input that is left out arrives as None. Where an attribute became an input in a later
 opset, one parameter takes both forms, and `ints` or `number` reads either. A function may also ask
-for `opset`, and for `outputs`, the number of outputs that the node has.
+for `opset`, and for `outputs`, the number of outputs that the node has. If it returns None, the
+node is lowered as the function body by which ONNX defines its op.
 """
 
 from __future__ import annotations
@@ -26,9 +27,6 @@ Operand: TypeAlias = "Value | Sequence[Any]"
 _RUNNABLE = frozenset(DTYPES.values()) - {DTYPES["c64"], DTYPES["c128"]}
 _LOOKBACK = 4096
 
-BY_DEFINITION: set[str] = set()
-"""The ops that are lowered by inlining the function body that ONNX defines them with."""
-
 
 def onnx_op(
     name: str, family: str, *, any_rank: bool = False, any_dtype: bool = False, **fields: Any
@@ -49,28 +47,22 @@ def onnx_op(
             extra = {"opset": opset_of(node)} if "opset" in parameters else {}
             if "outputs" in parameters:
                 extra["outputs"] = len(node.outputs)
-            return function(*[value if value.name else None for value in node.inputs], **node.attrs, **extra)
+            results = function(
+                *[value if value.name else None for value in node.inputs], **node.attrs, **extra
+            )
+            return inline_definition(node) if results is None else results
 
-        _register(name, family, lower, **fields)
+        fields.setdefault("late_types", output_types)
+        register(Op(name if "." in name else f"onnx.{name}", family, lower=lower, any_rank=True, **fields))
         return function
 
     return define
 
 
 def by_definition(family: str, *names: str) -> None:
-    """Register ops that lower to the function body by which ONNX defines them."""
-
-    def lower(node: Node) -> Any:
-        _require_lowerable(node, any_rank=False, any_dtype=False)
-        return inline_definition(node)
-
+    """Register ops that always lower to the function body by which ONNX defines them."""
     for name in names:
-        BY_DEFINITION.add(_register(name, family, lower).name)
-
-
-def _register(name: str, family: str, lower: Callable[[Node], Any], **fields: Any) -> Op:
-    fields.setdefault("late_types", output_types)
-    return register(Op(name if "." in name else f"onnx.{name}", family, lower=lower, any_rank=True, **fields))
+        onnx_op(name, family)(lambda *inputs, **attrs: None)
 
 
 def _require_lowerable(node: Node, any_rank: bool, any_dtype: bool) -> None:

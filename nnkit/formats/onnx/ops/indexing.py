@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.formats.onnx.dialect import if_late, ints, number, onnx_op, origin_of, recent_nodes
 from nnkit.formats.onnx.ops.sources import positions
-from nnkit.ir import Value, axis_from_front, emit, is_float
+from nnkit.ir import DTYPES, Value, axis_from_front, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.define import require_choice, require_rank
 
@@ -37,7 +37,17 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 
 
 def _scatter(op: str, x: Value, indices: Value, updates: Value, reduction: str, **attrs: Any) -> Any:
-    return emit(op, x, indices, updates, combine="set" if reduction == "none" else reduction, **attrs)
+    if reduction != "mean":
+        return emit(op, x, indices, updates, combine="set" if reduction == "none" else reduction, **attrs)
+
+    def total(start: Value, terms: Value) -> Any:
+        return emit(op, start, indices, terms, combine="add", **attrs)
+
+    wide = DTYPES["f64" if is_float(x.dtype) else "u64" if x.dtype.kind == "u" else "i64"]
+    sums = total(build.cast(x, wide), build.cast(updates, wide))
+    counts = total(build.full(x.shape, 1, wide), build.full(updates.shape, 1, wide))
+    sums = sums if is_float(wide) else sums - emit("mod", sums, counts)  # integers round down
+    return build.cast(sums / counts, x.dtype)
 
 
 @onnx_op("TensorScatter", "indexing")

@@ -14,31 +14,36 @@ from nnkit.formats.onnx.ops.elementwise import scaled
 from nnkit.ir import Value, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.define import require_rank
-from nnkit.shapes import Size, broadcast_shapes, same
+from nnkit.shapes import Size, broadcast_shapes, require_same_shape, same
 
 onnx_op("MatMul", "matmul")(lambda a, b: a @ b)
 by_definition("matmul", "GroupedMatMul")
 
 
+def transposed(matrix: Value, flag: int) -> Value:
+    return build.move_axis(matrix, -1, -2) if flag and matrix.rank > 1 else matrix
+
+
 @onnx_op("Gemm", "matmul")
 def gemm(
     a: Value, b: Value, c: Value | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0,
-    transB: int = 0,
+    transB: int = 0, opset: int = 13,
 ) -> Any:  # fmt: skip
-    require_rank(a, "A", 2, 2)
+    require_rank(a, "A", *((1,) if opset >= 29 else (2, 2)))
     require_rank(b, "B", 2, 2)
-    a, b = (build.transpose(m, (1, 0)) if flag else m for m, flag in ((a, transA), (b, transB)))
+    a, b = transposed(a, transA), transposed(b, transB)
     if not is_float(a.dtype) and not (float(alpha).is_integer() and float(beta).is_integer()):
         wide = scaled(build.cast(a @ b, np.float64), alpha)
         return build.cast(wide if c is None else wide + scaled(build.cast(c, np.float64), beta), a.dtype)
     if c is None or beta == 0:
         return scaled(a @ b, alpha)
     c = scaled(c, beta)
-    if alpha == 1 and c.shape[:-1] in ((), (1,)) and c.rank and same(c.shape[-1], b.shape[1]):
+    if alpha == 1 and c.shape[:-1] in ((), (1,)) and 0 < c.rank <= a.rank and same(c.shape[-1], b.shape[1]):
         return emit("linear", a, b, build.reshape(c, c.shape[-1:]))
     product = scaled(a @ b, alpha)
-    if len(broadcast_shapes(product.shape, c.shape)) != 2:
-        raise ShapeError(f"C must have rank at most 2, but has rank {c.rank}")
+    require_same_shape(
+        broadcast_shapes(product.shape, c.shape), product.shape, "C must not enlarge the product"
+    )
     return product + c
 
 

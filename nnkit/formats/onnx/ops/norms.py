@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.dialect import Ints, onnx_op, runnable
 from nnkit.formats.onnx.ops.movement import flatten
-from nnkit.formats.onnx.ops.reductions import reduce
+from nnkit.formats.onnx.ops.reductions import reduce, widened
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Value, axis_from_front, emit
 from nnkit.ops import build
@@ -18,7 +18,7 @@ from nnkit.ops.define import require_choice, require_rank
 from nnkit.shapes import product
 
 
-def _along_axis(name: str, formula: Callable[[Value, int], Value]) -> None:
+def _along_axis(name: str, formula: Callable[[Value, int], Value]) -> Callable[..., Value]:
     @onnx_op(name, "norm")
     def lower(x: Value, *, axis: int | None = None, opset: int) -> Value:
         """Before opset 13, the op ran over all the axes from `axis` on."""
@@ -27,13 +27,15 @@ def _along_axis(name: str, formula: Callable[[Value, int], Value]) -> None:
             return formula(x, axis)
         return build.reshape(formula(flatten(x, axis=axis), 1), x.shape)
 
+    return lower
+
 
 def _hardmax(x: Value, axis: int) -> Value:
     first = emit("argmax", x, axis=axis, keepdims=True)
     return build.cast(emit("equal", first, positions(x.shape[axis], axis - x.rank)), x.dtype)
 
 
-_along_axis("Softmax", lambda x, axis: emit("softmax", x, axis=axis))
+softmax = _along_axis("Softmax", lambda x, axis: emit("softmax", x, axis=axis))
 _along_axis("LogSoftmax", lambda x, axis: emit("log_softmax", x, axis=axis))
 _along_axis("Hardmax", _hardmax)
 
@@ -130,8 +132,9 @@ def group_norm(
 
 @onnx_op("MeanVarianceNormalization", "norm")
 def mean_variance_norm(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
-    mean = reduce("mean", x, axes)
-    return (x - mean) / (emit("sqrt", _variance(x, mean, axes)) + epsilon)
+    y, axes = widened(x), axes or range(x.rank)
+    mean = reduce("mean", y, axes)
+    return build.cast((y - mean) / (emit("sqrt", _variance(y, mean, axes)) + epsilon), x.dtype)
 
 
 @onnx_op("LpNormalization", "norm")

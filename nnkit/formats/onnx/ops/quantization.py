@@ -112,7 +112,7 @@ def conv_integer(
     return conv(centred(x, x_zero), centred(w, _per_filter(w_zero, w.rank)), **attrs)
 
 
-def _requantized(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero_point: Value) -> Any:
+def requantized(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero_point: Value) -> Any:
     a_scale, b_scale, scale = (build.cast(scalar_if_single(s), np.float32) for s in (a_scale, b_scale, scale))
     steps = build.cast(sums, np.float32) * (a_scale * b_scale / scale)
     return emit("quantize", steps, np.float32(1), scalar_if_single(zero_point))
@@ -129,7 +129,7 @@ def qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Any:
-    return _requantized(
+    return requantized(
         matmul_integer(a, b, a_zero, b_zero), _per_row(a_scale) or a_scale, b_scale, scale, zero
     )
 
@@ -140,4 +140,4 @@ def qlinear_conv(
     bias: Value | None = None, **attrs: Any,
 ) -> Any:  # fmt: skip
     sums = conv(centred(x, x_zero), centred(w, _per_filter(w_zero, w.rank)), bias, **attrs)
-    return _requantized(sums, x_scale, per_channel(w_scale, x.rank), scale, zero)
+    return requantized(sums, x_scale, per_channel(w_scale, x.rank), scale, zero)

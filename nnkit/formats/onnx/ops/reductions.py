@@ -22,7 +22,12 @@ def reduce(kind: str, x: Value, axes: Any, keepdims: Any = True) -> Value:
     return emit(f"reduce_{kind}", x, axes=tuple(axes), keepdims=bool(keepdims)) if axes else x
 
 
-def _reduction(name: str, formula: Callable[..., Value], in_floats: bool = False) -> None:
+def widened(x: Value) -> Value:
+    """As floats that are wide enough for the steps in between."""
+    return build.cast(x, np.float32 if is_float(x.dtype) and x.dtype.itemsize <= 4 else np.float64)
+
+
+def _reduction(name: str, formula: Callable[..., Value], wide: bool = False) -> None:
     @onnx_op(f"Reduce{name}", "reduction")
     def lower(
         x: Value, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
@@ -33,8 +38,7 @@ def _reduction(name: str, formula: Callable[..., Value], in_floats: bool = False
             with if_late([None] * x.rank if keepdims else unknown_shape(x.rank, axes, -1)):
                 chosen = sorted({axis_from_front(axis, x.rank) for axis in fixed(present(axes))})
             chosen = chosen or ([] if noop_with_empty_axes else list(range(x.rank)))
-        wide = build.cast(x, np.float64) if in_floats and not is_float(x.dtype) else x
-        return build.cast(formula(wide, chosen, keepdims), x.dtype)
+        return build.cast(formula(widened(x) if wide else x, chosen, keepdims), x.dtype)
 
 
 def _plain(kind: str) -> Callable[..., Value]:
@@ -52,9 +56,9 @@ for _name in ("Max", "Mean", "Min", "Prod", "Sum"):
     _reduction(_name, _plain(_name.lower()))
 _reduction("L1", lambda x, *over: reduce("sum", emit("abs", x), *over))
 _reduction("SumSquare", lambda x, *over: reduce("sum", x * x, *over))
-_reduction("L2", lambda x, *over: emit("sqrt", reduce("sum", x * x, *over)), in_floats=True)
-_reduction("LogSum", lambda x, *over: emit("log", reduce("sum", x, *over)), in_floats=True)
-_reduction("LogSumExp", _log_sum_exp, in_floats=True)
+_reduction("L2", lambda x, *over: emit("sqrt", reduce("sum", x * x, *over)), wide=True)
+_reduction("LogSum", lambda x, *over: emit("log", reduce("sum", x, *over)), wide=True)
+_reduction("LogSumExp", _log_sum_exp, wide=True)
 
 
 def _arg_reduction(name: str) -> None:

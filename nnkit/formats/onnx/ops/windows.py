@@ -164,7 +164,11 @@ def lp_pool(x: Value, *, p: int = 2, **attrs: Any) -> Any:
     return emit("pow", mean * product(windows.window), 1 / p)
 
 
-onnx_op("GlobalAveragePool", "pool")(lambda x: reduce("mean", x, range(2, x.rank)))
+@onnx_op("GlobalAveragePool", "pool")
+def global_average_pool(x: Value) -> Value:
+    return reduce("mean", x, range(2, x.rank))
+
+
 onnx_op("GlobalMaxPool", "pool")(lambda x: reduce("max", x, range(2, x.rank)))
 
 

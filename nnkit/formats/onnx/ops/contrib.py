@@ -1,0 +1,231 @@
+"""The fused and quantised ops that ONNX Runtime's own tools write, taken apart again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.onnx.dialect import onnx_op
+from nnkit.formats.onnx.ops import elementwise, linear, norms, windows
+from nnkit.formats.onnx.ops.quantization import (
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    quantize,
+    requantized,
+    scalar_if_single,
+)
+from nnkit.formats.onnx.ops.reductions import reduce
+from nnkit.formats.onnx.ops.sources import positions
+from nnkit.ir import Value, emit
+from nnkit.ops import build
+from nnkit.ops.define import require_choice
+from nnkit.shapes import ceil_div
+
+
+def _contrib(name: str, family: str) -> Any:
+    return onnx_op(f"com.microsoft.{name}", family)
+
+
+def _plus(x: Value, term: Value | None) -> Value:
+    return x if term is None else x + term
+
+
+_contrib("Gelu", "activation")(lambda x: emit("gelu", x))
+_contrib("BiasGelu", "activation")(lambda x, bias: emit("gelu", x + bias))
+_contrib("FastGelu", "activation")(lambda x, bias=None: emit("gelu", _plus(x, bias), approximate=True))
+_contrib("QuickGelu", "activation")(lambda x, *, alpha=1.702: elementwise.swish(x, alpha=alpha))
+onnx_op("SimplifiedLayerNormalization", "norm")(norms.rms_norm)  # ONNX Runtime puts it in the default domain
+
+
+@_contrib("SkipLayerNormalization", "norm")
+def skip_layer_norm(
+    x: Value,
+    skip: Value,
+    scale: Value,
+    shift: Any = None,
+    bias: Any = None,
+    *,
+    epsilon: float = 1e-12,
+    outputs: int,
+) -> list[Value]:
+    total = _plus(x + skip, bias)
+    y = norms.normalize("layer_norm", total, scale, shift, [-1], epsilon)
+    return [y, *norms.statistics(build.cast(total, np.float32), [-1], epsilon), total] if outputs > 1 else [y]
+
+
+@_contrib("SkipSimplifiedLayerNormalization", "norm")
+def skip_rms_norm(
+    x: Value, skip: Value, scale: Value, bias: Any = None, *, epsilon: float = 1e-12, outputs: int
+) -> Any:
+    total = _plus(x + skip, bias)
+    y = norms.normalize("rms_norm", total, scale, None, [-1], epsilon)
+    if outputs == 1:
+        return y
+    wide = build.cast(total, np.float32)
+    inverse = emit("rsqrt", reduce("mean", wide * wide, [-1]) + epsilon)
+    return y, build.full(inverse.shape, 0, np.float32), inverse, total
+
+
+@_contrib("EmbedLayerNormalization", "norm")
+def embed_layer_norm(
+    ids: Value, segment_ids: Value | None, words: Value, places: Value, segments: Value | None, scale: Value,
+    shift: Value, mask: Value | None = None, position_ids: Value | None = None, *, epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:  # fmt: skip
+    total = emit("gather", words, ids, axis=0) + emit(
+        "gather", places, position_ids or positions(ids.shape[1]), axis=0
+    )
+    total = _plus(total, segment_ids and emit("gather", segments, segment_ids, axis=0))
+    lengths = reduce("sum", mask, [1], keepdims=False) if mask else build.full(ids.shape[:1], 0, np.int32)
+    return [norms.normalize("layer_norm", total, scale, shift, [-1], epsilon), lengths, total]
+
+
+_FUSED: dict[str, Callable[..., Any]] = {
+    "Relu": lambda x, *_: emit("relu", x),
+    "Tanh": lambda x, *_: emit("tanh", x),
+    "Sigmoid": lambda x, *_: emit("sigmoid", x),
+    "Clip": elementwise.clip,
+    "LeakyRelu": lambda x, alpha, *_: elementwise.leaky_relu(x, alpha=alpha),
+    "HardSigmoid": lambda x, alpha, beta: elementwise.hard_sigmoid(x, alpha=alpha, beta=beta),
+    "HardSwish": lambda x, *_: x * emit("hard_sigmoid", x),
+}
+
+
+def _activated(x: Value, activation: str, parameters: Sequence[float]) -> Any:
+    if activation and activation not in _FUSED:
+        raise UnsupportedError(f"the fused activation {activation!r} is not supported")
+    return _FUSED[activation](x, *parameters) if activation else x
+
+
+@_contrib("FusedConv", "conv")
+def fused_conv(
+    x: Value, w: Value, b: Any = None, residual: Any = None, *, activation: str = "",
+    activation_params: Sequence[float] = (), **attrs: Any,
+) -> Any:  # fmt: skip
+    return _activated(_plus(windows.conv(x, w, b, **attrs), residual), activation, activation_params)
+
+
+@_contrib("FusedGemm", "matmul")
+def fused_gemm(
+    *inputs: Any,
+    activation: str = "",
+    activation_alpha: float = 0.01,
+    activation_beta: float = 0.5,
+    **attrs: Any,
+) -> Any:
+    return _activated(linear.gemm(*inputs, **attrs), activation, (activation_alpha, activation_beta))
+
+
+@_contrib("FusedMatMul", "matmul")
+def fused_matmul(
+    a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0, transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:  # fmt: skip
+    a, b = (build.move_axis(m, 0, -2) if flag else m for m, flag in ((a, transBatchA), (b, transBatchB)))
+    return elementwise.scaled(linear.transposed(a, transA) @ linear.transposed(b, transB), alpha)
+
+
+@_contrib("MatMulIntegerToFloat", "matmul")
+def matmul_integer_to_float(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Any = None,
+    b_zero: Any = None,
+    bias: Any = None,
+) -> Value:
+    sums = build.cast(matmul_integer(a, b, a_zero, b_zero), a_scale.dtype)
+    return _plus(sums * (scalar_if_single(a_scale) * scalar_if_single(b_scale)), bias)
+
+
+@_contrib("DynamicQuantizeMatMul", "matmul")
+def dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Any = None, bias: Any = None
+) -> Value:
+    codes, a_scale, a_zero = dynamic_quantize(a)
+    return matmul_integer_to_float(codes, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@_contrib("QGemm", "matmul")
+def quantized_gemm(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, c: Any = None,
+    scale: Any = None, zero: Any = None, *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
+) -> Any:  # fmt: skip
+    sums = _plus(
+        matmul_integer(linear.transposed(a, transA), linear.transposed(b, transB), a_zero, b_zero), c
+    )
+    a_scale = elementwise.scaled(a_scale, alpha)
+    if scale is None:
+        return build.cast(sums, np.float32) * (a_scale * b_scale)
+    return requantized(sums, a_scale, b_scale, scale, zero)
+
+
+def _unpacked(packed: Value, bits: int, rows: int, count: int) -> Value:
+    """[rows, count] small integers from bytes that hold several each, lowest bits first."""
+    shifted = emit("shift_right", build.reshape(packed, (rows, -1, 1)), np.arange(0, 8, bits, dtype=np.uint8))
+    codes = build.reshape(shifted & (2**bits - 1), (rows, -1))
+    return codes if codes.shape[1] == count else build.slice_axis(codes, 1, 0, count)
+
+
+@_contrib("MatMulNBits", "matmul")
+def matmul_n_bits(
+    a: Value, b: Value, scales: Value, zeros: Value | None = None, block_of: Value | None = None, bias: Any = None, *,
+    K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+) -> Any:  # fmt: skip
+    """`accuracy_level` only permits less precise arithmetic."""
+    require_choice(bits, "bits", (2, 4, 8))
+    blocks: Any = ceil_div(K, block_size)
+    block_of = block_of or positions(K) / block_size
+
+    def per_weight(table: Value) -> Any:
+        return emit("gather", build.cast(build.reshape(table, (N, blocks)), a.dtype), block_of, axis=1)
+
+    if zeros and zeros.dtype == np.uint8:
+        zeros = _unpacked(zeros, bits, N, blocks)
+    steps = build.cast(_unpacked(b, bits, N, K), a.dtype) - (per_weight(zeros) if zeros else 2 ** (bits - 1))
+    return emit("linear", a, build.transpose(steps * per_weight(scales), (1, 0)), *filter(None, [bias]))
+
+
+def _between_quantizers(name: str, family: str, function: Callable[..., Value], operands: int = 1) -> None:
+    """An op that takes each operand with its scale and zero point, and then those of its result."""
+
+    @_contrib(f"QLinear{name}", family)
+    def lower(*inputs: Any, **attrs: Any) -> Value:
+        scale, zero = (*inputs[3 * operands :], None)[:2]
+        y = function(*(dequantize(*inputs[3 * i : 3 * i + 3]) for i in range(operands)), **attrs)
+        return quantize(y, scale, zero or build.constant(0, inputs[0].dtype))
+
+
+def _in_either_layout(pool: Callable[..., Value]) -> Callable[..., Value]:
+    def lower(x: Value, *, channels_last: int = 0, **attrs: Any) -> Value:
+        y = pool(build.move_axis(x, -1, 1) if channels_last else x, **attrs)
+        return build.move_axis(y, 1, -1) if channels_last else y
+
+    return lower
+
+
+_between_quantizers("Add", "elementwise", lambda a, b: a + b, operands=2)
+_between_quantizers("Mul", "elementwise", lambda a, b: a * b, operands=2)
+_between_quantizers("Sigmoid", "activation", lambda x: emit("sigmoid", x))
+_between_quantizers("LeakyRelu", "activation", elementwise.leaky_relu)
+_between_quantizers("AveragePool", "pool", _in_either_layout(windows.average_pool))
+_between_quantizers("GlobalAveragePool", "pool", _in_either_layout(windows.global_average_pool))
+
+
+@_contrib("QLinearSoftmax", "norm")
+def quantized_softmax(
+    x: Value, x_scale: Value, x_zero: Any, scale: Value, zero: Value, **attrs: Any
+) -> Value:
+    """The opset whose meaning of `axis` holds is an attribute here."""
+    return quantize(norms.softmax(dequantize(x, x_scale, x_zero), **attrs), scale, zero)
+
+
+@_contrib("QLinearConcat", "movement")
+def quantized_concat(scale: Value, zero: Value, *inputs: Value, axis: int) -> Value:
+    parts = [dequantize(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
+    return quantize(build.concat(parts, axis), scale, zero)

@@ -1,0 +1,177 @@
+"""RNN, GRU and LSTM: one matrix product for the inputs of all steps, then a scan in each direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nnkit.errors import ShapeError
+from nnkit.formats.onnx.dialect import onnx_op
+from nnkit.formats.onnx.ops import elementwise
+from nnkit.formats.onnx.ops.control import scan
+from nnkit.formats.onnx.ops.sources import positions
+from nnkit.ir import Value, emit
+from nnkit.ops import build
+from nnkit.ops.define import require_choice, require_rank
+from nnkit.shapes import require_equal
+
+Activation = Callable[[Value], Value]
+
+# Each activation, with the parameters that it takes and their defaults.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
+    "relu": (lambda x: emit("relu", x), {}),
+    "tanh": (lambda x: emit("tanh", x), {}),
+    "sigmoid": (lambda x: emit("sigmoid", x), {}),
+    "softplus": (lambda x: emit("softplus", x), {}),
+    "softsign": (lambda x: x / (1 + emit("abs", x)), {}),
+    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
+    "scaledtanh": (lambda x, alpha, beta: emit("tanh", x * beta) * alpha, {"alpha": 1.0, "beta": 1.0}),
+    "hardsigmoid": (elementwise.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "leakyrelu": (elementwise.leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (elementwise.thresholded_relu, {"alpha": 1.0}),
+    "elu": (elementwise.elu, {"alpha": 1.0}),
+}
+
+
+@dataclass
+class _Layer:
+    """The attributes that the three ops share, and the scan that they all run."""
+
+    usual: Sequence[str]  # the activations of one direction
+    activations: Sequence[str] = ()
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
+
+    def run(
+        self, cell: Callable[..., list[Value]], x: Value, w: Value, r: Value, bias: Value | None,
+        lengths: Value | None, initial: Sequence[Value | None], extras: Sequence[Value] = (),
+    ) -> list[Value]:  # fmt: skip
+        """`cell(activations, input term, recurrent weights, *state, *extras)` gives the next state, h first."""
+        require_choice(self.direction, "the direction", ("forward", "reverse", "bidirectional"))
+        backwards = [False, True] if self.direction == "bidirectional" else [self.direction == "reverse"]
+        for value, role in ((x, "X"), (w, "W"), (r, "R")):
+            require_rank(value, role, 3, 3)
+        require_equal(r.shape[2], self.hidden_size or r.shape[2], "R must have hidden_size columns")
+        x, *states = (v and build.move_axis(v, self.layout, 0) for v in (x, *initial))
+        zeros = build.full((x.shape[1], r.shape[2]), 0, x.dtype) if None in states else None
+        running = (
+            []
+            if lengths is None
+            else [positions(x.shape[0], -3, lengths.dtype) < build.unsqueeze(lengths, 1)]
+        )
+        sides = zip(*(_per_direction(v, len(backwards)) for v in (w, r, bias, *states, *extras)), strict=True)
+        results = []
+        for reverse, functions, (w, r, b, *rest) in zip(
+            backwards, self._functions(len(backwards)), sides, strict=True
+        ):
+            terms = emit("linear", x, build.transpose(w, (1, 0)), *filter(None, [b]))
+            start = [state or zeros for state in rest[: len(states)]]
+            fixed = [build.transpose(r, (1, 0)), *rest[len(states) :]]
+            step = _step(cell, functions, len(states), masked=bool(running))
+            *final, rows = scan(step, start, [terms, *running], fixed, reverse)
+            results.append([rows, *final])
+        rows, *finals = zip(*results, strict=True)
+        y = build.move_axis(build.stack(rows, 1), 2, 0) if self.layout else build.stack(rows, 1)
+        return [y, *(build.stack(final, self.layout) for final in finals)]
+
+    def _functions(self, directions: int) -> list[list[Activation]]:
+        """Each activation takes the next alpha and beta from the lists, if it needs them."""
+        names, count = self.activations or [*self.usual] * directions, len(self.usual)
+        if len(names) < count * directions:
+            raise ShapeError(f"there must be {count} activations for each direction, not {len(names)} in all")
+        given = {"alpha": iter(self.activation_alpha), "beta": iter(self.activation_beta)}
+
+        def bound(name: str) -> Activation:
+            require_choice(name, "an activation", tuple(_ACTIVATIONS))
+            function, defaults = _ACTIVATIONS[name]
+            parameters = {key: next(given[key], default) for key, default in defaults.items()}
+            return lambda x: function(x, **parameters)
+
+        functions = [bound(name.lower()) for name in names]
+        return [functions[side * count : (side + 1) * count] for side in range(directions)]
+
+    def clipped(self, x: Value) -> Value:
+        return x if self.clip is None else emit("clip", x, low=-self.clip, high=self.clip)
+
+
+def _per_direction(value: Value | None, count: int) -> list[Any]:
+    if value is None:
+        return [None] * count
+    return [build.squeeze(part, 0) for part in (_parts(value, count, 0) if count > 1 else [value])]
+
+
+def _parts(x: Value, count: int, axis: int = -1) -> Any:
+    return emit("split", x, axis=axis, sizes=(x.shape[axis] // count,) * count)
+
+
+def _step(cell: Callable[..., list[Value]], functions: list[Activation], count: int, masked: bool) -> Any:
+    def step(*values: Value) -> list[Value]:
+        state, term, (weights, *extras) = values[:count], values[count], values[count + 1 + masked :]
+        new = cell(functions, term, weights, *state, *extras)
+        if not masked:
+            return [*new, new[0]]
+        running = values[count + 1]  # past its end, a sequence keeps its state and gives zeros
+        kept = [emit("where", running, now, before) for now, before in zip(new, state, strict=True)]
+        return [*kept, emit("where", running, new[0], 0)]
+
+    return step
+
+
+def _summed(bias: Value | None) -> Any:
+    """The file has one bias for the input and one for the state."""
+    return bias and emit("add", *_parts(bias, 2))
+
+
+@onnx_op("RNN", "control")
+def rnn(x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, **attrs: Any) -> Any:
+    layer = _Layer(["Tanh"], **attrs)
+
+    def cell(functions: list[Activation], term: Value, r: Value, h: Value) -> list[Value]:
+        return [functions[0](layer.clipped(term + h @ r))]
+
+    return layer.run(cell, x, w, r, _summed(b), lengths, [h])
+
+
+@onnx_op("GRU", "control")
+def gru(
+    x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, *,
+    linear_before_reset: int = 0, **attrs: Any,
+) -> Any:  # fmt: skip
+    layer = _Layer(["Sigmoid", "Tanh"], **attrs)
+
+    def cell(functions: list[Activation], term: Value, r: Value, h: Value, *bias: Value) -> list[Value]:
+        (f, g), (update, reset, new) = functions, _parts(term, 3)
+        from_h = _parts(emit("linear", h, r, *bias), 3)
+        update, reset = f(layer.clipped(update + from_h[0])), f(layer.clipped(reset + from_h[1]))
+        new += reset * from_h[2] if linear_before_reset else (reset * h) @ _parts(r, 3)[2]
+        return [(1 - update) * g(layer.clipped(new)) + update * h]
+
+    bias, *inner = _parts(b, 2) if b and linear_before_reset else [_summed(b)]
+    return layer.run(cell, x, w, r, bias, lengths, [h], inner)
+
+
+@onnx_op("LSTM", "control")
+def lstm(
+    x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, c: Any = None,
+    peepholes: Value | None = None, *, input_forget: int = 0, **attrs: Any,
+) -> Any:  # fmt: skip
+    layer = _Layer(["Sigmoid", "Tanh", "Tanh"], **attrs)
+
+    def cell(
+        functions: list[Activation], term: Value, r: Value, h: Value, c: Value, *peeps: Value
+    ) -> list[Value]:
+        (f, g, squash), terms = functions, _parts(term + h @ r, 4)  # input, output, forget, cell
+
+        def gate(index: int, memory: Value) -> Value:
+            return f(layer.clipped(terms[index] + peeps[index] * memory if peeps else terms[index]))
+
+        admit = gate(0, c)
+        c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(layer.clipped(terms[3]))
+        return [gate(1, c) * squash(c), c]
+
+    return layer.run(cell, x, w, r, _summed(b), lengths, [h, c], _parts(peepholes, 3) if peepholes else ())
