@@ -69,9 +69,11 @@ class Editor:
         removed.sort(key=lambda node: self.position[node.name])
         return removed, [self.nodes[name] for name in fresh]
 
-    def relabel(self, node: Node) -> None:
-        """Swap in a node that differs from its namesake only in its labels."""
-        self.nodes[node.name] = node
+    def relabel(self, names: Sequence[str], nodes: Sequence[Node]) -> None:
+        """Swap nodes for copies that differ only in their labels, which may be their names."""
+        positions = [self.position[self._remove(name).name] for name in names]
+        for node, position in zip(nodes, positions, strict=True):
+            self._insert(node, position)
 
     def freeze(self) -> Graph:
         def needs(node: Node) -> list[Node]:

@@ -16,11 +16,10 @@ from nnkit.ir.history import Log
 from nnkit.ir.lowering import reserve_names
 from nnkit.passes.neighbourhood import Allowance, Neighbourhood
 from nnkit.passes.rule import USER, Declined, Rule
-from nnkit.passes.splice import Splice
+from nnkit.passes.splice import Splice, heirs
 
 STRATEGIES = ("saturate", "restart")
 _MOST_REWRITES_OF_A_VALUE = 40
-_MOST_ORIGINS = 64
 
 
 def run_rules(graph: Graph, rules: Sequence[Rule], strategy: str = "saturate") -> Graph:
@@ -122,13 +121,12 @@ class _Engine:
         forwarded: Mapping[str, Value],
         started: float,
     ) -> None:
-        """Make an edit and log it. The new nodes inherit the origins of all that went."""
+        """Make an edit and log it."""
         before, after = self.editor.edit(root.name, replaced, added, forwarded)
         if after:
-            origins = tuple(dict.fromkeys(origin for node in (*before, root) for origin in node.origins))
-            after = [dataclasses.replace(node, origins=origins[-_MOST_ORIGINS:]) for node in after]
+            names, after = [node.name for node in after], heirs(before, after, root)
+            self.editor.relabel(names, after)
             for node in after:
-                self.editor.relabel(node)
                 self.declined[node.name] = {}  # those reasons were about its namesake
         seconds, index = time.perf_counter() - started, len(self.log.rewrites)
         self.log.rewrites.append(

@@ -16,7 +16,7 @@ Choice: TypeAlias = "str | Rule | Iterable[str | Rule]"
 _BASIC = ("cleanup", "folding", "no_ops")
 # Recognition comes before the families that would take a pattern's constants into a layer.
 _DEFAULT = (
-    *_BASIC, "chains", "algebra", "activations", "norms", "attention", "layout", "affine", "fusion",
+    *_BASIC, "chains", "indexing", "algebra", "activations", "norms", "attention", "layout", "affine", "fusion",
     "quantization", "constant_chains", "late_scale", "activation_fusion", "last", "sharing",
 )  # fmt: skip
 

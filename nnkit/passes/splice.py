@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnkit.errors import RuleError
@@ -11,6 +11,9 @@ from nnkit.ir import Builder, Node, Value
 from nnkit.ir.editor import Editor
 from nnkit.passes.rule import USER, Declined, Rule
 from nnkit.shapes import same_shape
+
+_KINDS = {"linear": "matmul"}
+_MOST_ORIGINS = 64
 
 
 class Splice:
@@ -47,7 +50,7 @@ class Splice:
         for old, new in swaps.items():
             if (declined := self._place(old, new, new.name in made)) is not None:
                 return declined
-        self._hand_on_names()
+        self.builder.rename(0, self._renamed)
         return None
 
     def _swaps(self, answer: Any) -> dict[Value, Value]:
@@ -130,37 +133,32 @@ class Splice:
     def _may_rename(self, value: Value) -> bool:
         return value.name in self.editor.writer and value.name not in self.editor.outputs
 
-    def _hand_on_names(self) -> None:
-        """A new node is named after the node whose result it writes, or after the layer that absorbed that."""
-        editor, free = self.editor, dict.fromkeys(self.replaced, True)
-        self.builder.rename(0, self._renamed)
-        for index, node in enumerate(self.added):
-            old = editor.nodes.get(editor.writer.get(node.output.name, ""))
-            if old is None or node.name in editor.nodes or not free.pop(old.name, False):
-                continue
-            if old.op != node.op and (layer := self._absorbed(old, node)):
-                self.replaced[layer.name], old = None, layer
-            self.added[index] = dataclasses.replace(node, name=old.name, scope=old.scope)
-
-    def _absorbed(self, old: Node, heir: Node) -> Node | None:
-        """A node of the heir's kind that only `old` read, and that goes with it."""
-        editor = self.editor
-        still_read = {*self.forwarded.values(), *(value for node in self.added for value in node.inputs)}
-        for value in old.inputs:
-            layer = editor.nodes.get(editor.writer.get(value.name, ""))
-            kin = layer and (layer.op == heir.op or (layer.op, heir.op) == ("matmul", "linear"))
-            if (
-                layer
-                and kin
-                and len(layer.outputs) == 1
-                and layer.name not in self.replaced
-                and not layer.defines
-            ):
-                alone = len(editor.readers[value.name]) == 1 and value.name not in editor.outputs
-                return layer if alone and value not in still_read else None
-        return None
-
     def _error(self, what: str, fix: str) -> RuleError:
         return RuleError(
             f"Rule {self.rule.name!r} at node {self.root.name!r} {what}. The graph is as it was. {fix}"
         )
+
+
+def heirs(before: Sequence[Node], after: Sequence[Node], root: Node) -> list[Node]:
+    """The nodes that came, labelled after those that went, so that names in pins and questions still work.
+
+    Each takes the name and scope of a node of its own kind, or else of the node whose result it writes.
+    """
+    writers = {value: node for node in before for value in node.outputs}
+    kin: dict[str, list[Node]] = {}
+    for node in reversed(before):
+        kin.setdefault(_KINDS.get(node.op, node.op), []).append(node)
+    parents: dict[Node, Node] = {}
+    for node in after:  # a copy of a node comes first, then one of its kind, then whatever stands in for it
+        if (old := writers.get(node.output)) and old.op == node.op:
+            parents.setdefault(old, node)
+    settled = set(parents.values())
+    for node in [node for node in after if node not in settled]:
+        options = kin.get(_KINDS.get(node.op, node.op), [])
+        while options and options[-1] in parents:
+            options.pop()
+        if old := options.pop() if options else writers.get(node.output):
+            parents.setdefault(old, node)
+    labels: dict[Node, Any] = {new: {"name": old.name, "scope": old.scope} for old, new in parents.items()}
+    origins = tuple(dict.fromkeys(origin for node in (*before, root) for origin in node.origins))
+    return [dataclasses.replace(n, origins=origins[-_MOST_ORIGINS:], **labels.get(n, {})) for n in after]

@@ -9,9 +9,12 @@ from nnkit.passes.rules import (
     cleanup,
     folding,
     fusion,
-    layout,
+    indexing,
     loose,
     no_ops,
     norms,
     quantization,
+    reshapes,
+    slices,
+    transposes,
 )

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import ml_dtypes
 import numpy as np
 
-from nnkit.ir import DType, Node, emit, is_float, is_integer
+from nnkit.ir import DType, Node, is_float, is_integer
 from nnkit.ops import build
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.matching import made_by, made_only_for
-from nnkit.shapes import Size, at_least, known, same, same_shape, slice_span
+from nnkit.shapes import at_least, known, same
 
 rule = family("chains")
 REDUCTIONS = ("reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod")
@@ -75,117 +73,6 @@ def holds_all(wide: DType, narrow: DType) -> bool:
     if is_integer(narrow) and is_float(wide):
         return bool(8 * narrow.itemsize <= ml_dtypes.finfo(wide).nmant + 1)
     return is_float(narrow) and is_float(wide) and wide.itemsize > narrow.itemsize
-
-
-def spans(node: Node) -> dict[int, tuple[Any, Any, int]]:
-    """A slice's start, stop and step by axis."""
-    columns = (node.attrs[key] for key in ("axes", "starts", "stops", "steps"))
-    return {axis: (start, stop, step) for axis, start, stop, step in zip(*columns, strict=True)}
-
-
-def sliced(x: Any, by_axis: dict[int, tuple[Any, Any, int]]) -> Any:
-    if not by_axis:
-        return x
-    axes = sorted(by_axis)
-    starts, stops, steps = zip(*(by_axis[axis] for axis in axes), strict=True)
-    return emit("slice", x, axes=axes, starts=starts, stops=stops, steps=steps)
-
-
-@rule(
-    "slice",
-    example="""(x: f32[n, 8]) { a = slice(x, axes=(1,), starts=(2,), stops=(7,), steps=(1,))
-        y = slice(a, axes=(1,), starts=(1,), stops=(None,), steps=(2,)) }""",
-)
-def merge_slices(graph: Neighbourhood, node: Node) -> Answer:
-    """A slice of a slice is one slice."""
-    if isinstance(inner := made_by(graph, node.inputs[0], "slice"), Declined):
-        return inner
-    (x,), merged = inner.inputs, spans(inner)
-    for axis, span in spans(node).items():
-        if axis in merged:
-            size = x.shape[axis]
-            if not all(isinstance(n, int | None) for n in (size, *merged[axis], *span)):
-                return Declined(f"both cut axis {axis} of {x!r}, at places that depend on the sizes")
-            kept = range(size)[slice(*merged[axis])][slice(*span)]
-            span = (kept.start, kept.stop if kept.stop >= 0 else None, kept.step) if kept else (0, 0, 1)
-        merged[axis] = span
-    return sliced(x, merged)
-
-
-@rule(
-    "slice",
-    example="""(a: f32[n, 2], b: f32[n, 3]) { c = concat(a, b, axis=1)
-        y = slice(c, axes=(1,), starts=(2,), stops=(4,), steps=(1,)) }""",
-)
-def slice_from_part(graph: Neighbourhood, node: Node) -> Answer:
-    """A slice that lies within one part of a concat, or within what was padded, reads that directly."""
-    if isinstance(inner := made_by(graph, node.inputs[0], "concat", "pad"), Declined):
-        return inner
-    options: list[tuple[Any, dict[int, Size]]] = []  # a part, and where it starts on each axis that grew
-    if inner.op == "pad":
-        starts = {axis: pad[0] for axis, pad in enumerate(inner.attrs["pads"]) if pad != (0, 0)}
-        options.append((inner.inputs[0], starts))
-    else:
-        start: Size = 0
-        for part in inner.inputs:
-            options.append((part, {inner.attrs["axis"]: start}))
-            start += part.shape[inner.attrs["axis"]]
-    for part, starts in options:
-        by_axis = spans(node)
-        for axis, start in starts.items():
-            span = by_axis.get(axis, (None, None, 1))
-            first, count = slice_span(inner.output.shape[axis], *span)
-            first, stop = first - start, first - start + count
-            if span[2] != 1 or not (known(at_least(first, 0)) and known(at_least(part.shape[axis], stop))):
-                break
-            by_axis[axis] = first, stop, 1
-        else:
-            return sliced(part, by_axis)
-    return Declined(f"it is not certain to lie within one input of {inner.name!r}")
-
-
-@rule(
-    "concat",
-    example="(a: f32[2], b: f32[3], c: f32[n]) { inner = concat(a, b, axis=0); y = concat(inner, c, axis=0) }",
-)
-def merge_concats(graph: Neighbourhood, node: Node) -> Answer:
-    """A concat takes in the parts of a concat along the same axis, and rejoins what a split cut up."""
-    axis, parts, place = node.attrs["axis"], [], 0
-    while place < len(node.inputs):
-        part, inner = node.inputs[place], graph.producer(node.inputs[place])
-        along = inner and inner.op in ("concat", "split") and inner.attrs["axis"] == axis
-        if (
-            inner
-            and along
-            and inner.op == "split"
-            and node.inputs[place:][: len(inner.outputs)] == inner.outputs
-        ):
-            parts, place = [*parts, inner.inputs[0]], place + len(inner.outputs)
-            continue
-        opens = inner and along and inner.op == "concat" and len(inner.inputs) < _MOST_PARTS
-        parts += inner.inputs if inner and opens and graph.uses(part) == 1 else [part]
-        place += 1
-    if tuple(parts) == node.inputs:
-        return Declined(f"no part is a concat of its own along axis {axis}, or a whole split")
-    return build.concat(parts, axis)
-
-
-_MOST_PARTS = 64  # a long chain of concats would otherwise be copied once per link
-
-
-@rule(
-    "split",
-    example="""(a: f32[n, 2], b: f32[n, 3]) { c = concat(a, b, axis=1); p, q = split(c, axis=1, sizes=(2, 3))
-        y = exp(q) }""",
-)
-def cancel_split_of_concat(graph: Neighbourhood, node: Node) -> Answer:
-    """A split at the seams of a concat gives back the parts."""
-    if isinstance(inner := made_by(graph, node.inputs[0], "concat"), Declined):
-        return inner
-    sizes = [part.shape[inner.attrs["axis"]] for part in inner.inputs]
-    if inner.attrs["axis"] != node.attrs["axis"] or not same_shape(sizes, node.attrs["sizes"]):
-        return Declined(f"it does not cut where {inner.name!r} joined")
-    return inner.inputs[: len(node.outputs)]
 
 
 @rule(

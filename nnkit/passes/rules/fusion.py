@@ -1,18 +1,17 @@
-"""Padding, reshapes and activations, taken into the conv, pool or linear beside them."""
+"""Padding and activations, taken into the conv, pool or linear beside them."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from nnkit.ir import Node, emit, is_float
-from nnkit.ops import build
 from nnkit.ops.activations import ACTIVATIONS
 from nnkit.ops.reductions import lowest_value
 from nnkit.ops.windows import split_layout
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.matching import made_by, made_only_for
-from nnkit.shapes import at_least, known, same
+from nnkit.shapes import at_least, known
 
 rule = family("fusion")
 
@@ -51,30 +50,6 @@ def _never_empty(pool: Node, x: Any) -> bool:
     """Whether each window meets the data, given pads that are smaller than the window."""
     space = split_layout(x.shape, pool.attrs["layout"])[2]
     return set(pool.attrs["dilations"]) == {1} and all(known(at_least(size, 1)) for size in space)
-
-
-@rule(
-    "reshape",
-    example="""(x: f32[n, m, 3]) { w: f32[3, 4] = const; rows = reshape(x, shape=(n * m, 3))
-        a = linear(rows, w); y = reshape(a, shape=(n, m, 4)) }""",
-)
-def fuse_reshapes_around_linear(graph: Neighbourhood, node: Node) -> Answer:
-    """A linear takes any number of batch axes, so of the reshapes on its two sides one at most is needed."""
-    if isinstance(layer := made_only_for(graph, node.inputs[0], "linear", "matmul"), Declined):
-        return layer
-    rows, weights, *bias = layer.inputs
-    if weights.rank != 2:
-        return Declined(f"{weights!r} is not one matrix")
-    if isinstance(before := made_by(graph, rows, "reshape"), Declined):
-        return before
-    (x,), (width, units) = before.inputs, weights.shape
-    if not (known(at_least(width, 1)) and known(at_least(units, 1))):
-        return Declined(f"{weights!r} may be empty")
-    if x.rank and same(x.shape[-1], width):
-        return build.reshape(layer.replace(x, weights, *bias), node.output.shape)
-    if node.output.rank and same(node.output.shape[-1], units):
-        return layer.replace(build.reshape(x, (*node.output.shape[:-1], width)), weights, *bias)
-    return Declined(f"both {before.name!r} and {node.name!r} change the last axis")
 
 
 @family("activation_fusion")(

@@ -95,18 +95,6 @@ def freed_bytes(graph: Neighbourhood, *values: Value) -> int:
     return sum(value.data.nbytes for value in set(values) if value.is_constant and graph.uses(value) == 1)
 
 
-def counts_up(graph: Neighbourhood, indices: Value) -> bool:
-    """Whether a tensor's elements are 0, 1, 2 and so on, in whatever shape."""
-    if indices.is_constant:
-        return np.array_equal(indices.data.ravel(), np.arange(indices.data.size))
-    node = graph.producer(indices)
-    if node and node.op == "reshape":
-        node = graph.producer(node.inputs[0])
-    if node is None or node.op != "iota" or node.output.dtype.itemsize < 4:
-        return False
-    return bool(node.attrs["start"] == 0 and node.attrs["step"] == 1)
-
-
 def is_nan_guard(graph: Neighbourhood, node: Node) -> bool:
     """Whether a node is `where(x == x, x, 0)`."""
     if node.op != "where" or uniform(node.inputs[2]) != 0 or node.inputs[1].shape != node.output.shape:

@@ -10,7 +10,7 @@ from nnkit.ops.reductions import highest_value, lowest_value
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.chains import REDUCTIONS
-from nnkit.passes.rules.matching import counts_up, uniform, with_constant
+from nnkit.passes.rules.matching import uniform, with_constant
 from nnkit.shapes import same, same_shape
 
 rule = family("no_ops")
@@ -95,15 +95,6 @@ def remove_zero_bias(graph: Neighbourhood, node: Node) -> Answer:
     if uniform(source.inputs[0] if source and source.op == "broadcast" else bias[0]) != 0:
         return Declined(f"{bias[0].name!r} is not all 0")
     return node.replace(x, weights)
-
-
-@rule("gather", example="(x: f32[n, 3]) { i = iota(size=n); a = gather(x, i, axis=0); y = exp(a) }")
-def remove_idle_gather(graph: Neighbourhood, node: Node) -> Answer:
-    """A gather of every index in order is at most a reshape."""
-    x, indices = node.inputs
-    if not counts_up(graph, indices) or not same(indices.size, x.shape[node.attrs["axis"]]):
-        return Declined(f"{indices.name!r} is not every index of that axis of {x!r}, in order")
-    return build.reshape(x, node.output.shape)
 
 
 @rule(

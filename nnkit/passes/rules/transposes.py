@@ -1,4 +1,4 @@
-"""Moving transposes and reshapes through the ops that do not mind them, so that they meet and cancel."""
+"""Running a region of ops in another layout, so that the transposes around it cancel."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from nnkit.ops import build
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.chains import REDUCTIONS
-from nnkit.passes.rules.matching import is_pointwise, made_by, made_only_for
-from nnkit.shapes import Dim, Shape, product, same
+from nnkit.passes.rules.matching import is_pointwise
 
 rule = family("layout")
 
@@ -22,7 +21,6 @@ _ALONG_AXES = (
     "batch_norm", "quantize", "dequantize",
 )  # fmt: skip
 _LARGEST_REGION = 400
-_LONGEST_CHAIN = 16
 
 
 @rule(
@@ -171,78 +169,3 @@ class _Region:
 def _data(node: Node) -> Sequence[Value]:
     """The inputs that have the layout of the result. The others are parameters along an axis."""
     return node.inputs[:1] if node.op in ("batch_norm", "quantize", "dequantize") else node.inputs
-
-
-@rule(
-    "reshape",
-    example="(x: f32[n, 6]) { a = reshape(x, shape=(n, 2, 3)); r = relu(a); y = reshape(r, shape=(n, 6)) }",
-)
-def cancel_reshapes(graph: Neighbourhood, node: Node) -> Answer:
-    """A reshape moves past the unary ops between it and the next reshape, and the two become one."""
-    value, between = node.inputs[0], []
-    while len(between) < _LONGEST_CHAIN and (step := graph.producer(value)) and is_pointwise(step):
-        computed = {v for v in step.inputs if not (v.is_constant and v.rank == 0)}
-        if len(computed) != 1 or graph.uses(value) > 1:
-            break
-        value = computed.pop()
-        between.append((step, value))
-    if not between:
-        return Declined(f"{value.name!r} does not come from a unary op that only this node reads")
-    if isinstance(first := made_by(graph, value, "reshape"), Declined):
-        return first
-    result = first.inputs[0]
-    for step, operand in reversed(between):
-        result = step.replace(*(result if v == operand else v for v in step.inputs))
-    return build.reshape(result, node.output.shape)
-
-
-@rule(
-    "reshape",
-    example="""(x: f32[n, 2, 3, 4]) { a = reshape(x, shape=(2 * n, 3, 4)); t = transpose(a, perm=(0, 2, 1))
-        y = reshape(t, shape=(n, 2, 4, 3)) }""",
-)
-def merge_reshapes_around_transpose(graph: Neighbourhood, node: Node) -> Answer:
-    """A reshape that only splits or only joins axes moves past a transpose, and meets the reshape there."""
-    if isinstance(turn := made_only_for(graph, node.inputs[0], "transpose"), Declined):
-        return turn
-    if isinstance(first := made_by(graph, turn.inputs[0], "reshape"), Declined):
-        return first
-    (x,), perm, shape = first.inputs, turn.attrs["perm"], node.output.shape
-    if groups := _groups(x.shape, first.output.shape):
-        return build.reshape(build.transpose(x, [axis for old in perm for axis in groups[old]]), shape)
-    if groups := _groups(shape, turn.output.shape):
-        order = [axis for old in range(len(perm)) for axis in groups[perm.index(old)]]
-        return build.transpose(build.reshape(x, [shape[axis] for axis in order]), np.argsort(order).tolist())
-    return Declined(f"{first.name!r} does not only join axes, and {node.name!r} does not only split them")
-
-
-def _groups(fine: Shape, coarse: Shape) -> list[list[int]] | None:
-    """For each axis of `coarse`, the run of axes of `fine` that it joins."""
-    groups: list[list[int]] = []
-    axis = 0
-    for size in coarse:
-        groups.append([])
-        while not same(product(fine[a] for a in groups[-1]), size):
-            if axis == len(fine):
-                return None
-            groups[-1].append(axis)
-            axis += 1
-    if not groups or any(size != 1 for size in fine[axis:]):
-        return None
-    groups[-1] += range(axis, len(fine))
-    return groups
-
-
-@family("last")("transpose", example="(x: f32[n, 1, 4]) { y = transpose(x, perm=(1, 0, 2)) }")
-def transpose_as_reshape(graph: Neighbourhood, node: Node) -> Answer:
-    """A transpose that moves only axes of size 1 becomes a reshape, which copies nothing."""
-    (x,) = node.inputs
-    moved = [axis for axis in node.attrs["perm"] if x.shape[axis] != 1]
-    if moved != sorted(moved):
-        return Declined(f"it reorders the elements of {x!r}")
-    beside = [graph.producer(x), *graph.consumers(node.output)]
-    if sum(isinstance(size, Dim) for size in x.shape) > 1 and not any(
-        n and n.op == "reshape" for n in beside
-    ):
-        return Declined(f"a reshape would have to spell out the sizes of {x!r}")
-    return build.reshape(x, node.output.shape)
