@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,8 @@ from nnkit.ir import DTYPES, DType, Node, Value, emit, is_float, is_integer
 from nnkit.ops import build
 
 _SAME_NAME = (
-    "abs acos acosh add and asin asinh atan atanh ceil cos cosh div erf exp expm1 floor log log1p neg not or "
-    "rem rsqrt shift_left sign sin sinh sqrt sub tan tanh xor"
+    "abs acos acosh add and asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log1p neg not or "
+    "rsqrt shift_left sign sin sinh sqrt sub tan tanh xor"
 )
 _CORE_OPS = {name: name for name in _SAME_NAME.split()} | {
     "add_any": "add",
@@ -38,7 +39,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "pow": lambda x, y: emit("pow", x, build.cast(y, x.dtype)),
     "square": lambda x: x * x,
 }
-BROADCASTING = frozenset(f"jax.{name}" for name in (*_CORE_OPS, *_FORMULAS, "mul", "select_n"))
+BROADCASTING = frozenset(f"jax.{name}" for name in (*_CORE_OPS, *_FORMULAS, "div", "mul", "rem", "select_n"))
 """The ops whose lowerings stretch their inputs as NumPy does."""
 
 
@@ -64,6 +65,36 @@ def _composite(node: Node, x: Value, **attrs: Any) -> Any:
 @lowers("mul")
 def _mul(node: Node, a: Value, b: Value, **_: Any) -> Any:
     return build.cast(a, node.output.dtype) * build.cast(b, node.output.dtype)
+
+
+@lowers("div", "rem")
+def _divide(node: Node, a: Value, b: Value) -> Any:
+    if is_float(b.dtype) or (b.is_constant and b.data.all()):
+        return emit(_primitive(node), a, b)
+    by_zero = emit("equal", b, 0)  # XLA then gives all bits set, and leaves the whole as the remainder
+    result = emit(_primitive(node), a, emit("where", by_zero, 1, b))
+    return emit("where", by_zero, ~np.zeros((), a.dtype) if node.op == "jax.div" else a, result)
+
+
+@lowers("erfc")
+def _erfc(node: Node, x: Value) -> Any:
+    """`1 - erf(x)` would be 0 from x = 4 on, so the tail is `exp(-x²)` times a polynomial."""
+    if x.dtype.itemsize > 4:
+        raise NoCoreOp
+    x = build.cast(x, DTYPES["f32"])
+    t = 2 / (2 + emit("abs", x))
+    scaled = functools.reduce(lambda total, coefficient: total * t + coefficient, _erfc_coefficients())
+    tail = scaled * t * emit("exp", -(x * x))
+    return build.cast(emit("where", x < 0, 2 - tail, tail), node.output.dtype)
+
+
+@functools.cache
+def _erfc_coefficients() -> list[float]:
+    """Highest power first: `erfc(x) * exp(x²) / t` for `t = 2 / (2 + x)`, to float32's precision."""
+    from scipy.special import erfcx
+
+    fit = np.polynomial.Chebyshev.interpolate(lambda t: erfcx(2 / t - 2) / t, 10, domain=(0, 1))
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef[::-1]))
 
 
 @lowers("select_n")

@@ -14,17 +14,20 @@ import numpy as np
 from jax.extend import core
 
 from nnkit.errors import UnsupportedError
-from nnkit.ir import DTYPES, Array, Type
+from nnkit.ir import DTYPES, Array, Type, leaves, map_leaves
 from nnkit.ops.tracing import from_jax_size, is_symbolic
+from nnkit.shapes import Dim
 
-CUSTOM_DERIVATIVES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CUSTOM_DERIVATIVES = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _CALLS = {  # primitives that only run the jaxpr in this parameter
-    **CUSTOM_DERIVATIVES,
+    **_CUSTOM_DERIVATIVES,
     **dict.fromkeys(("jit", "remat2", "composite"), "jaxpr"),
     **dict.fromkeys(("call", "closed_call", "eval_jaxpr"), "call_jaxpr"),
     "custom_vmap_call": "call",
 }
+_PLAIN = (int, float, str, np.dtype, Dim, type(None))
 _REAL_DTYPES = {dtype for dtype in DTYPES.values() if dtype.kind != "c"}
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _FRAMEWORKS = ("jax", "jaxlib", "flax", "equinox", "haiku", "optax", "jaxtyping")
 _OWN_FOLDERS = tuple(os.path.join("nnkit", part) + os.sep for part in ("formats", "ops"))
 
@@ -104,20 +107,24 @@ def type_of(aval: Any) -> Type:
 
 def attributes(eqn: Any) -> dict[str, Any]:
     """Those parameters of an equation that are plain data, in the form of a node's attributes."""
+    found = {name: map_leaves(parameter, _plain) for name, parameter in eqn.params.items()}
+    return {name: item for name, item in found.items() if all(isinstance(x, _PLAIN) for x in leaves([item]))}
 
-    def plain(item: Any) -> Any:
-        if is_symbolic(item):
-            return from_jax_size(item)
-        if isinstance(item, enum.Enum):
-            return item.name.lower()
-        if isinstance(item, tuple | list):
-            return tuple(map(plain, item))
-        if isinstance(item, np.generic):
-            return item.item()
-        return item if item is None or isinstance(item, int | float | str | np.dtype) else NotImplemented
 
-    found = {name: plain(parameter) for name, parameter in eqn.params.items()}
-    return {name: item for name, item in found.items() if "NotImplemented" not in repr(item)}
+def user_op(eqn: Any) -> tuple[str, dict[str, Any]]:
+    """The name and the attributes of the user's op that an equation calls."""
+    call = eqn.params["call"]
+    return call.op.name, {name: map_leaves(item, _plain) for name, item in call.attrs.items()}
+
+
+def _plain(item: Any) -> Any:
+    if is_symbolic(item):
+        return from_jax_size(item)
+    if isinstance(item, enum.Enum):
+        return item.name.lower()
+    if isinstance(item, tuple):  # a named one
+        return map_leaves(tuple(item), _plain)
+    return item.item() if isinstance(item, np.generic) else item
 
 
 def scope_of(eqn: Any) -> tuple[str, ...]:
@@ -150,10 +157,15 @@ def _is_users(file: str) -> bool:
 
 def has_own_derivative(eqn: Any) -> bool:
     """Whether an equation's derivative may differ from that of what it computes. JAX's own rules do not."""
-    if eqn.primitive.name not in CUSTOM_DERIVATIVES:
+    if eqn.primitive.name == "stop_gradient":
+        frames = itertools.dropwhile(
+            lambda code: code.co_name != "stop_gradient", eqn.source_info.traceback.raw_frames()[0]
+        )
+        return not any(_JAX_FOLDER in code.co_filename for code in itertools.islice(frames, 1, 2))
+    if eqn.primitive.name not in _CUSTOM_DERIVATIVES:
         return False
     rule = eqn.params.get("jvp_jaxpr_fun")
-    return rule is None or os.path.dirname(jax.__file__) + os.sep not in str(rule.debug_info.func_src_info)
+    return rule is None or _JAX_FOLDER not in str(rule.debug_info.func_src_info)
 
 
 def run_equation(eqn: Any, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:

@@ -60,7 +60,7 @@ class Reader:
         """Add a jaxpr's nodes, and return its results. `site` holds the lines that called it."""
         jaxpr, arrays = jaxprs.opened(closed)
         values = dict(zip(jaxpr.invars, operands, strict=True))
-        values.update(zip(jaxpr.constvars, map(self._capture, arrays, jaxpr.constvars), strict=True))
+        values.update(zip(jaxpr.constvars, map(self.capture, arrays, jaxpr.constvars), strict=True))
 
         def read(variables: Sequence[Any]) -> list[Value]:
             return [
@@ -84,7 +84,8 @@ class Reader:
             free.discard(value)
         return tuple(outputs)
 
-    def _capture(self, array: Array, variable: Any) -> Value:
+    def capture(self, array: Array, variable: Any) -> Value:
+        """The constant for an array that the function closes over."""
         array = getattr(array, "val", array)  # JAX wraps NumPy arrays
         if id(array) not in self._captured:
             name = self.paths.get(id(array)) or self.paths.get(id(getattr(array, "base", None)), "constant")
@@ -105,7 +106,7 @@ class Reader:
                 f"The function has more than {MAX_NODES:,} steps. Use jax.lax.scan for its loops."
             )
         if primitive == "nnkit_op":
-            op, attrs = eqn.params["op"].name, dict(eqn.params["attrs"].items)
+            op, attrs = jaxprs.user_op(eqn)
         else:
             op = source_op(primitive)
             inputs, attrs = self._operands(eqn, inputs, scope, lines)

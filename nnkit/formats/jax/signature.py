@@ -11,6 +11,7 @@ import numpy as np
 
 from nnkit.errors import InputError
 from nnkit.formats.jax import jaxprs
+from nnkit.formats.jax.derivatives import OwnDerivatives
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Parameter:
 class TracedSignature:
     parameters: tuple[Parameter, ...]
     results: Any  # the function's result, with a shape and dtype for each leaf
-    derivatives: Any = None  # what `to_jax` needs if the function defines derivatives of its own
+    derivatives: OwnDerivatives | None
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         names = [parameter.name for parameter in self.parameters]

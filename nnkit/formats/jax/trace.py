@@ -12,6 +12,7 @@ from jax.extend import core
 
 from nnkit.errors import InputError, NNKitError, ShapeError
 from nnkit.formats.jax import jaxprs, naming
+from nnkit.formats.jax.derivatives import OwnDerivatives
 from nnkit.formats.jax.idioms import condense, prune
 from nnkit.formats.jax.reader import Reader
 from nnkit.formats.jax.signature import Parameter, TracedSignature
@@ -174,9 +175,10 @@ def _failure(name: str, call: _Call, error: Exception) -> NNKitError:
 def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
     """The graph in the `jax` dialect."""
     reader = Reader(call.symbols, naming.captured_paths(call.function))
+    jaxpr, arrays = jaxprs.opened(closed)
     operands = [
         reader.constant(leaf.name, leaf.given, v) if leaf.is_constant else reader.value(leaf.name, v)
-        for leaf, v in zip(call.leaves, jaxprs.opened(closed)[0].invars, strict=True)
+        for leaf, v in zip(call.leaves, jaxpr.invars, strict=True)
     ]
     labels = [reader.names.fresh(naming.output_name(path)) for path, _ in jax.tree.leaves_with_path(results)]
     if not labels:
@@ -188,4 +190,7 @@ def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
         graph = dataclasses.replace(graph, nodes=naming.scoped_by_weights(graph.nodes, reader.callers))
     graph = naming.named(graph, reader.names, dict(zip(outputs, labels, strict=True)))
     parameters = tuple(p for p in call.parameters if p.name not in call.constant)
-    return dataclasses.replace(graph, signature=TracedSignature(parameters, results))
+    captured = map(reader.capture, arrays, jaxpr.constvars)
+    own = OwnDerivatives(closed, (*captured, *operands), jax.enable_x64.value)
+    signature = TracedSignature(parameters, results, own if reader.has_own_derivatives else None)
+    return dataclasses.replace(graph, signature=signature)

@@ -1,0 +1,121 @@
+"""`verify=`: checking that rewrites kept a graph's results, and naming the first that did not."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnkit.diagnose.probing import Values, start
+from nnkit.diagnose.reduction import reproduce
+from nnkit.diagnose.trial import Trial
+from nnkit.errors import InputError, RuleError
+from nnkit.ir import Array, Graph, Node, Rewrite, Value, in_order, raise_problems
+from nnkit.runtime.feeds import example_sizes, generate
+
+
+class VerificationError(RuleError):
+    """A rewrite changed the result.
+
+    `rule` is its rule's name and `rewrite` its entry in the history. `reproducer` is a graph of a few nodes
+    that the rule gets wrong on `feeds`.
+    """
+
+    def __init__(self, message: str, rule: str, rewrite: Rewrite, reproducer: Graph, feeds: Values) -> None:
+        super().__init__(message)
+        self.rule, self.rewrite, self.reproducer, self.feeds = rule, rewrite, reproducer, feeds
+
+
+def verify(before: Graph, after: Graph, feeds: Any = True) -> None:
+    """Raise a VerificationError if `after`, which rules made of `before`, gives other results.
+
+    `feeds` is a dict of inputs, a list of them, or True to make some up.
+    """
+    raise_problems(before)
+    rewrites = after.history.rewrites[len(before.history.rewrites) :]
+    for given in _made_up(before) if feeds is True else feeds if isinstance(feeds, list | tuple) else [feeds]:
+        try:
+            trial = Trial(before.nodes, before.outputs, *start(before, given))
+        except InputError as error:
+            hint = "\nThese inputs were made up. Give your own, with verify={name: array}." * (feeds is True)
+            raise InputError(f"Cannot verify {before.name!r}: {error}{hint}") from None
+        if not trial.agrees(after.nodes, after.outputs):
+            _explain(trial, after, rewrites)
+
+
+def _made_up(graph: Graph) -> list[Mapping[str, Array]]:
+    other_sizes = [generate(graph, example_sizes(graph, batch=1, other=32), seed=1)] if graph.symbols else []
+    return [generate(graph), *other_sizes]
+
+
+def _explain(trial: Trial, after: Graph, rewrites: Sequence[Rewrite]) -> None:
+    """Raise for the rewrite that is to blame, unless the model only amplifies rounding."""
+    values, sizes = dict(trial.values), dict(trial.sizes)
+    for rewrite in rewrites:
+        if changed := _replay(rewrite, values, sizes):
+            raise _blame(rewrite, changed, values, sizes)
+
+    def is_wrong(graph: Graph) -> bool:
+        return bool(trial.changes(graph.nodes, graph.outputs))
+
+    if not is_wrong(after):
+        return
+    # No rewrite is wrong by itself, yet their errors add up to more than rounding does.
+    index = bisect.bisect_left(rewrites, True, key=lambda rewrite: is_wrong(rewrite.graph_after))
+    if index == len(rewrites):
+        raise RuleError(f"{after.name!r} gives other results, but no rewrite in its history is the cause.")
+    culprit = rewrites[index]
+    worst = max(trial.changes(culprit.graph_after.nodes, culprit.graph_after.outputs).values())
+    raise _blame(culprit, dict.fromkeys(_replacements(culprit), worst), values, sizes)
+
+
+def _replay(rewrite: Rewrite, values: Values, sizes: dict[str, int]) -> dict[Value, float]:
+    """The values that one rewrite changes when both its sides get equal inputs. New values join `values`.
+
+    This costs a few runs of the model for all rewrites together, and an error that a model amplifies
+    further down cannot mislead it.
+    """
+    swaps, added = _replacements(rewrite), _ordered(rewrite.after)
+    if not swaps:
+        return {}
+    trial = Trial(_ordered(rewrite.before, list(swaps)), list(swaps), values, sizes)
+    changed = trial.changes(added, list(swaps.values()))
+    for name, array in trial.last.items():
+        values.setdefault(name, array)
+    return changed
+
+
+def _replacements(rewrite: Rewrite) -> dict[Value, Value]:
+    """Each old value that is still read, with what now stands for it."""
+    new = {value.name: value for node in rewrite.after for value in node.outputs} | dict(rewrite.forwarded)
+    old = {value.name: value for node in rewrite.before for value in node.outputs}
+    return {
+        old.get(name) or new[name].renamed(name): new[name]
+        for name in new
+        if name in old or name in rewrite.forwarded
+    }
+
+
+def _ordered(nodes: Sequence[Node], ends: Sequence[Value] | None = None) -> Sequence[Node]:
+    writers = {value: node for node in nodes for value in node.outputs}
+    roots = nodes if ends is None else [writers[value] for value in ends if value in writers]
+    return in_order(roots, lambda node: [writers[value] for value in node.inputs if value in writers])
+
+
+def _blame(
+    rewrite: Rewrite, changed: Mapping[Value, float], values: Values, sizes: dict[str, int]
+) -> VerificationError:
+    rule, reproducer, feeds = reproduce(rewrite, list(changed), values, sizes)
+    value, error = max(changed.items(), key=lambda item: item[1])
+    how = f"by {error:.2g} of its largest magnitude"
+    if math.isinf(error):
+        how = "in its NaNs, its infinities or its shape, or can no longer be computed"
+    count = f"{len(reproducer.nodes)} node{'s' * (len(reproducer.nodes) > 1)}"
+    message = (
+        f"Rule {rule!r} changed the result at node {rewrite.node!r}: {value.name!r} differs {how}.\n"
+        f"  The rewrite: {rewrite!r}\n"
+        f"  This error's .reproducer ({count}) shows it on .feeds, and nk.save can write it.\n"
+        f"Fix the rule, or leave it out with skip=[{rule!r}]."
+    )
+    return VerificationError(message, rule, rewrite, reproducer, feeds)
