@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from nnkit.formats.files import replacing
-from nnkit.ir import Array, Drawable, Node
+from nnkit.ir import Array, Drawable, Graph, Node
 from nnkit.ir.cost import flops
 from nnkit.runtime.costs import moved_bytes, number, work
 from nnkit.runtime.engine import Engine
@@ -47,6 +47,7 @@ class NodeTime(NamedTuple):
 class Profile(Drawable):
     """`predicted` is what the program's cost table says of each node, if it has one."""
 
+    graph: Graph
     seconds: float
     sizes: Mapping[str, int]
     events: tuple[Event, ...]
@@ -162,4 +163,4 @@ def profile(
         for node, share in shares.items():
             figures = number(flops(node), sizes), moved_bytes(node, sizes), len(shares) > 1
             nodes[node.name] = NodeTime(node.name, node.op, task.backend, share * per_work, *figures)
-    return Profile(seconds, sizes, tuple(events), nodes, predict(sizes))
+    return Profile(engine.graph, seconds, sizes, tuple(events), nodes, predict(sizes))
