@@ -1,7 +1,7 @@
 """Pictures and tables of graphs and results.
 
 A graph becomes an `Outline` (a tree of groups), then a `Diagram` (the boxes and arrows on show), then a
-`Layout`, then SVG. A `Picture` holds these steps together. Nothing here imports JAX or a widget.
+`Layout`, then SVG. A `Picture` holds these steps together. Drawing a graph imports neither JAX nor widgets.
 """
 
 from __future__ import annotations
@@ -11,13 +11,13 @@ from typing import Any
 
 from nnkit.errors import FormatError, NNKitError
 from nnkit.formats.files import replacing
-from nnkit.view import pages, results
+from nnkit.view import graphs, histories, pages, results  # the first two register how their results look
 from nnkit.view.drawing import check_options
 from nnkit.view.picture import Picture
 
 
 def draw(subject: Any, **options: Any) -> Picture:
-    """A picture of a graph, or of the graph behind a program, profile, comparison or story.
+    """A picture of a graph, or of the graph behind a program, profile, comparison, story or step.
 
     color: "family", "flops", "memory", what the subject adds ("backend", "time", "error"), or a mapping
         from node names to numbers or labels.
@@ -29,27 +29,35 @@ def draw(subject: Any, **options: Any) -> Picture:
     height: of the viewer in a notebook, in pixels.
     """
     check_options(options)
-    return results.picture(subject, **options)
+    results.register_looks(subject)
+    return results.as_picture(subject, **options)
 
 
 def mimebundle(subject: Any) -> dict[str, str]:
     """What a notebook shows for a graph or a result."""
+    results.register_looks(subject)
     try:
-        return {"text/plain": repr(subject), "text/html": str(pages.output(results.html(subject)))}
+        return {"text/plain": repr(subject), "text/html": str(pages.output(results.as_html(subject)))}
     except NNKitError as error:
         return {"text/plain": f"{subject!r}\nThere is no picture. {error}"}
 
 
 def write(subject: Any, path: str | Path, **options: Any) -> None:
-    """Save a picture as .svg, .dot or .html. The options are those of `draw`."""
-    suffix = Path(path).suffix.lower()
-    if suffix == ".html":
-        text: str = pages.document(pages.viewer(draw(subject, **options)), "nnkit")
-    elif suffix == ".svg":
-        text = draw(subject, **options).svg
-    elif suffix == ".dot":
-        text = draw(subject, **options).dot
-    else:
-        raise FormatError(f"Cannot save a picture as {Path(path).name!r}. Use .svg, .dot or .html.")
-    with replacing(Path(path)) as temporary:
+    """Save a picture as .svg, .dot or .html. The options are those of `draw`.
+
+    HTML is one offline file, which steps through a graph's passes and a program's stages.
+    """
+    path = Path(path)
+    check_options(options)
+    results.register_looks(subject)
+    match path.suffix.lower():
+        case ".html":
+            text: str = pages.document(results.as_report(subject, **options), path.stem)
+        case ".svg":
+            text = results.as_picture(subject, **options).svg
+        case ".dot":
+            text = results.as_picture(subject, **options).dot
+        case _:
+            raise FormatError(f"Cannot save a picture as {path.name!r}. Use .svg, .dot or .html.")
+    with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

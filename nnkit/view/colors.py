@@ -77,7 +77,10 @@ class Categories:
     def paint(self, boxes: Iterable[Box]) -> Paint:
         swatches, seen = {}, set()
         for box in boxes:
-            counts = Counter(filter(None, map(self.label, own_nodes(box))))
+            nodes = box.nodes
+            if box.kind == "group" and not self.named:
+                nodes = [item.node for item in box.part.items if item.node and not item.arithmetic] or nodes
+            counts = Counter(filter(None, map(self.label, nodes)))
             seen.update(counts)
             note = clip(" + ".join(sorted(counts)), 24) if self.named else ""
             if len(counts) == 1 and (self.named or box.kind == "node"):
@@ -99,6 +102,7 @@ class Heat:
     number: Callable[[Node], float | None]
     text: Callable[[float], str] = "{:.3g}".format
     total: Callable[[list[float]], float] = sum
+    least_top: float = 0  # the scale reaches at least this far
 
     def measure(self, nodes: Sequence[Node]) -> float | None:
         numbers = [number for number in map(self.number, nodes) if number is not None]
@@ -109,8 +113,8 @@ class Heat:
         return "" if number is None else self.text(number)
 
     def paint(self, boxes: Iterable[Box]) -> Paint:
-        numbers = {box: number for box in boxes if (number := self.measure(own_nodes(box))) is not None}
-        top = max((abs(number) for number in numbers.values() if math.isfinite(number)), default=0)
+        numbers = {box: number for box in boxes if (number := self.measure(box.nodes)) is not None}
+        top = max([self.least_top, *(abs(number) for number in numbers.values() if math.isfinite(number))])
 
         def swatch(number: float) -> Swatch:
             share = abs(number) / (top or 1) if math.isfinite(number) else 1
@@ -124,28 +128,24 @@ class Heat:
 Coloring = Categories | Heat
 
 
-def own_nodes(box: Box) -> list[Node]:
-    """The nodes that a box stands for. Those in subgraphs count through the node that holds them."""
-    if box.kind not in ("node", "group"):
-        return []
-    outermost = min(item.nesting for item in box.part.items)
-    return [item.node for item in box.part.items if item.node and item.nesting == outermost]
+def label_colors(labels: Iterable[str]) -> dict[str, str]:
+    """A backend keeps its usual colour; other labels take the rest of the palette."""
+    names = sorted(set(labels))
+    spare = [color for color in PALETTE if color not in map(_BACKENDS.get, names)]
+    return {name: _BACKENDS.get(name) or (spare.pop(0) if spare else GREY) for name in names}
 
 
 def categories(caption: str, labels: Mapping[str, str]) -> Categories:
-    """A backend keeps its usual colour; other labels take the rest of the palette."""
-    names = list(dict.fromkeys(labels.values()))
-    spare = [color for color in PALETTE if color not in map(_BACKENDS.get, names)]
-    colors = {name: _BACKENDS.get(name) or (spare.pop(0) if spare else GREY) for name in sorted(names)}
-    return Categories(caption, lambda node: labels.get(node.name), colors)
+    return Categories(caption, lambda node: labels.get(node.name), label_colors(labels.values()))
 
 
-def seconds(times: Mapping[str, float]) -> Heat:
-    return Heat("time", lambda node: times.get(node.name), partial(amount, unit="s"))
+def seconds(times: Mapping[str, float], caption: str) -> Heat:
+    return Heat(caption, lambda node: times.get(node.name), partial(amount, unit="s"))
 
 
-def errors(found: Mapping[str, float], caption: str = "error") -> Heat:
-    return Heat(caption, lambda node: found.get(node.name), "{:.2g}".format, max)
+def errors(found: Mapping[str, float], caption: str, tolerance: float) -> Heat:
+    """Rounding stays pale, since the scale reaches at least to the tolerance."""
+    return Heat(caption, lambda node: found.get(node.name), "{:.2g}".format, max, tolerance)
 
 
 def from_mapping(given: Mapping[str, Any]) -> Coloring:

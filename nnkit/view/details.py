@@ -21,23 +21,18 @@ from nnkit.view.labels import (
     type_text,
 )
 from nnkit.view.markup import Markup, code, join, table, tag
-from nnkit.view.outline import Group, Item, Outline
+from nnkit.view.outline import Group, Item
+from nnkit.view.overlay import Overlay
 
 _BINS = 24
 _MOST_VALUES = 12
 
 
 def details(
-    outline: Outline,
-    part: Item | Group,
-    sizes: Sizes,
-    colorings: Mapping[str, Coloring],
-    notes: Mapping[str, str],
-    sample: int,
+    part: Item | Group, sizes: Sizes, colorings: Mapping[str, Coloring], overlay: Overlay, sample: int
 ) -> Markup:
-    """`notes` has a sentence for some nodes. Statistics of a weight come from at most `sample` elements."""
-    outermost = min((item.nesting for item in part.items), default=0)
-    nodes = [item.node for item in part.items if item.node and item.nesting == outermost]
+    """The statistics of a weight come from at most `sample` of its elements."""
+    nodes = part.own_nodes
     described = ((name, c.describe(nodes)) for name, c in colorings.items() if name != "family")
     figures: list[tuple[str, Any]] = [(name, text) for name, text in described if text]
     if isinstance(part, Group):
@@ -50,14 +45,14 @@ def details(
         assert part.value is not None
         return join(_heading(part.kind, part.name), _value(part.value, sizes, sample))
     node, op = part.node, find_op(part.node.op)
-    if node.name in notes:
-        figures.append(("why", notes[node.name]))
+    if node.name in overlay.reasons:
+        figures.append(("why", overlay.reasons[node.name]))
     if not isinstance(formula := cost.flops(node), int):
         figures.append(("formula", code(clip(f"{formula} FLOP", 160))))
     attributes = [(key, code(attribute_text(attribute))) for key, attribute in node.attrs.items()]
     return join(
         _heading(node.op, node.name),
-        tag("pre", "nk-error", outline.problems[node.name]) if node.name in outline.problems else None,
+        tag("pre", "nk-error", overlay.problems[node.name]) if node.name in overlay.problems else None,
         tag("p", "nk-dim", op.doc.partition("\n")[0].replace("`", "")) if op and op.doc else None,
         _section("Inputs", [_value(v, sizes, sample) for v in node.inputs[:_MOST_VALUES] if v.name]),
         _section("Outputs", [_value(v, sizes, sample) for v in node.outputs[:_MOST_VALUES] if v.name]),

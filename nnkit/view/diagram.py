@@ -18,7 +18,8 @@ from nnkit.view.labels import (
     telling_attributes,
     type_text,
 )
-from nnkit.view.outline import Group, Item, Outline
+from nnkit.view.outline import Group, Item
+from nnkit.view.overlay import Overlay
 
 # Graphviz spends its time on long edges, so those become a "from" line in their reader, and on tall
 # graphs, so those are cut into bands.
@@ -46,13 +47,17 @@ class Box:
     mark: str = ""
     rank: int = 0
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [] if self.kind == "port" else self.part.own_nodes
+
 
 @dataclass(eq=False)
 class Edge:
     source: Box
     target: Box
     values: list[Value]
-    lines: list[str] = field(default_factory=list)
+    lines: list[tuple[str, Value]] = field(default_factory=list)
     room: int = 0  # characters; enough for the formulas too, so that new sizes do not move the picture
 
 
@@ -64,12 +69,13 @@ class Band:
 
 @dataclass(frozen=True)
 class Choices:
-    """What a picture shows. `marks` gives some items a look: problem, lit, added or removed."""
+    """What a picture shows. `marks` gives some items a look: problem, lit or added."""
 
     unfolded: Collection[Group]
     marks: Mapping[Item, str]
     sizes: Sizes
     shape_ops: bool
+    overlay: Overlay
 
     def shows(self, item: Item) -> bool:
         return self.shape_ops or not item.arithmetic or item in self.marks
@@ -78,8 +84,8 @@ class Choices:
 class Diagram:
     """What is inside `root`, with each folded group as one box."""
 
-    def __init__(self, outline: Outline, root: Group, choices: Choices) -> None:
-        self.outline, self.root, self.choices = outline, root, choices
+    def __init__(self, root: Group, choices: Choices) -> None:
+        self.root, self.choices = root, choices
         self.boxes: list[Box] = []
         self._box_of: dict[Item, Box] = {}
         self._add_boxes(root)
@@ -94,7 +100,12 @@ class Diagram:
     def frames(self, box: Box) -> list[Group]:
         """The unfolded groups around a box, outermost first."""
         around = list(box.part.ancestors())
-        return around[: around.index(self.root)][::-1] if box.kind != "port" else []
+        inside = around[: around.index(self.root)][::-1] if box.kind != "port" else []
+        return [group for group in inside if not self._is_wrapper(group)]
+
+    def _is_wrapper(self, group: Group) -> bool:
+        """A frame around nearly all of a large graph would say nothing."""
+        return len(group.nodes) > max(0.8 * len(self.root.nodes), 40) and group.model is None
 
     def _add_boxes(self, group: Group) -> None:
         for child in group.children:
@@ -113,18 +124,12 @@ class Diagram:
             alone = not item.reads and not any(self.choices.shows(reader) for reader, _ in item.readers)
             lines = [clip(type_text(item.value, self.choices.sizes), _TYPE)] if alone else []
             return Box(item, item.kind, clip(item.name, _LINE, keep_end=True), lines=lines)
-        attributes = _wrapped(telling_attributes(item.node), " ")[:2]
-        box = Box(item, "node", clip(item.node.op, _LINE), _short_name(item), attributes)
-        box.lines += _constant_lines(item.node)
-        if item.name in self.outline.problems:
-            cause = self.outline.problems[item.name].partition("\n")[0].partition(" Fix:")[0]
-            box.lines += _wrapped(
-                ("⚠ " + cause.partition(f"{item.name!r}: ")[2] or cause).split()
-                if f"{item.name!r}: " in cause
-                else ["⚠", *cause.split()],
-                " ",
-            )[:_MOST_LINES]
-        return box
+        overlay = self.choices.overlay
+        title = clip(overlay.titles.get(item.name, item.node.op), _LINE)
+        lines = _wrapped(telling_attributes(item.node), " ")[:2] + _constant_lines(item.node)
+        if item.name in overlay.problems:
+            lines += _wrapped(["⚠", *_cause(overlay.problems[item.name], item).split()], " ")[:_MOST_LINES]
+        return Box(item, "node", title, _short_name(item), lines)
 
     def _connect(self) -> list[Edge]:
         edges: dict[tuple[Box, Box], Edge] = {}
@@ -153,10 +158,9 @@ class Diagram:
         self.boxes += ports.values()
         for edge in edges.values():
             edge.target.sources.append(edge.source)
-            edge.lines = _edge_lines(edge.values, self.choices.sizes)
-            edge.room = max(
-                map(len, edge.lines + _edge_lines(edge.values, {}) if self.choices.sizes else edge.lines)
-            )
+            edge.lines = _edge_lines(edge.values, self.choices.sizes, self.choices.overlay)
+            formulas = _edge_lines(edge.values, {}, self.choices.overlay) if self.choices.sizes else []
+            edge.room = max(len(line) for line, _ in edge.lines + formulas)
         return list(edges.values())
 
     def _cut(self, edges: list[Edge]) -> list[Band]:
@@ -175,7 +179,7 @@ class Diagram:
                 bands[band_of[edge.source]].edges.append(edge)
             else:
                 name = edge.source.title if edge.source.kind == "group" else edge.values[0].name
-                edge.target.stubs.append(f"from {clip(name, 20, keep_end=True)} {edge.lines[0]}")
+                edge.target.stubs.append(f"from {clip(name, 20, keep_end=True)} {edge.lines[0][0]}")
         for box in self.boxes:
             box.lines, box.stubs = _at_most(box.lines, 2 * _MOST_LINES), _at_most(box.stubs, _MOST_LINES)
         return bands
@@ -192,15 +196,21 @@ def _group_box(group: Group) -> Box:
     size = count(len(group.nodes), "node") + (f", {amount(sum(weights.values()))} weights" if weights else "")
     if group.model:
         return Box(group, "group", title, "", [f"like {clip(group.model.label, 24, keep_end=True)}", size])
-    # The ops that hold weights or subgraphs say most about what a block does.
-    ops = Counter[str]()
-    for item in group.items:
-        if item.node and not item.arithmetic:
-            heavy = any(v.is_constant and v.rank > 1 for v in item.node.inputs) or item.node.op == "attention"
-            ops[item.node.op] += (
-                1000 if heavy or (item.path and item.parent is group and item.node.subgraphs) else 1
-            )
-    return Box(group, "group", title, "", [*_wrapped([op for op, _ in ops.most_common(3)], ", ")[:1], size])
+    return Box(group, "group", title, "", [*_wrapped(_main_ops(group), ", ")[:1], size])
+
+
+def _main_ops(group: Group) -> list[str]:
+    """The commonest ops, those with weights or subgraphs first: they say most about what a block does."""
+    nodes = [item.node for item in group.items if item.node and item.varies]
+    heavy = {n.op for n in nodes if n.subgraphs or any(v.is_constant and v.rank > 1 for v in n.inputs)}
+    counts = Counter(node.op for node in nodes or group.nodes)
+    return sorted(counts, key=lambda op: (op not in heavy and op != "attention", -counts[op]))[:3]
+
+
+def _cause(message: str, item: Item) -> str:
+    """The heart of a problem's message, without the node's name and the fix."""
+    first = message.partition("\n")[0].partition(" Fix:")[0]
+    return first.rpartition(f"{item.name!r}: ")[2].removesuffix(f" in node {item.name!r}.")
 
 
 def _short_name(item: Item) -> str:
@@ -225,12 +235,17 @@ def _constant_lines(node: Node) -> list[str]:
     return _wrapped([f"{times} × {text}" if times > 1 else text for text, times in texts.items()], ", ")
 
 
-def _edge_lines(values: list[Value], sizes: Sizes) -> list[str]:
-    lines = [
-        line for value in values[:_MOST_LINES] for line in (type_text(value, sizes), quantization_text(value))
-    ]
-    more = [f"and {len(values) - _MOST_LINES} more"] * (len(values) > _MOST_LINES)
-    return [clip(line, _TYPE) for line in lines if line] + more
+def _edge_lines(values: list[Value], sizes: Sizes, overlay: Overlay) -> list[tuple[str, Value]]:
+    """Each value's type and what else is known of it, once for values that are alike."""
+    alike: dict[tuple[str, ...], list[Value]] = {}
+    for value in values:
+        texts = type_text(value, sizes), quantization_text(value), overlay.captions.get(value.name, "")
+        alike.setdefault(texts, []).append(value)
+    lines = []
+    for (type_, *notes), (value, *others) in list(alike.items())[:_MOST_LINES]:
+        times = f" × {len(others) + 1}" if others else ""
+        lines += [(clip(text, _TYPE), value) for text in (type_ + times, *notes) if text]
+    return lines + [(f"and {len(alike) - _MOST_LINES} more", values[-1])] * (len(alike) > _MOST_LINES)
 
 
 def _wrapped(words: Iterable[str], separator: str) -> list[str]:

@@ -27,7 +27,7 @@ def dot_text(diagram: Diagram, paint: Paint) -> str:
     for group in sorted(clusters, key=lambda group: -group.id):  # inner ones first
         clusters.get(group.parent or diagram.root, root).subgraph(clusters[group])
     for edge in diagram.edges:
-        root.edge(numbers[edge.source], numbers[edge.target], _label(edge.lines))
+        root.edge(numbers[edge.source], numbers[edge.target], _label([line for line, _ in edge.lines]))
     return str(root.source)
 
 

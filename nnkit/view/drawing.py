@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import math
 from collections.abc import Iterable, Mapping
@@ -13,14 +14,13 @@ from nnkit.view import colors, folding
 from nnkit.view.diagram import Choices
 from nnkit.view.labels import Sizes
 from nnkit.view.outline import Group, Item, Outline
+from nnkit.view.overlay import Overlay
 from nnkit.view.picture import Picture
 
 
 def picture_of(
     graph: Graph | Outline,
-    colorings: Mapping[str, colors.Coloring] | None = None,
-    marks: Mapping[str, str] | None = None,
-    notes: Mapping[str, str] | None = None,
+    overlay: Overlay | None = None,
     /,
     *,
     color: str | Mapping[str, Any] | None = None,
@@ -31,17 +31,19 @@ def picture_of(
     shape_ops: bool | None = None,
     height: int = 560,
 ) -> Picture:
-    """The first of `colorings` is the default. `marks` and `notes` go by node name."""
     outline = graph if isinstance(graph, Outline) else Outline(graph)
-    sizes = _checked_sizes(outline.graph, sizes or {})
+    sizes = checked_sizes(outline.graph, sizes or {})
     root = outline.root if inside is None else _group(outline, inside)
     if shape_ops is None:
         shape_ops = len(outline.items) <= folding.SMALL
-    looks = {**(marks or {}), **dict.fromkeys(_names(highlight), "lit")}
-    looks |= {name: "problem" for name in outline.problems if name in outline}
+    overlay = overlay or Overlay()
+    overlay = dataclasses.replace(overlay, problems={**outline.problems, **overlay.problems})
+    looks = {name: look for name, look in overlay.marks.items() if name in outline}
+    looks |= dict.fromkeys(_names(highlight), "lit")
+    looks |= {name: "problem" for name in overlay.problems if name in outline}
     marked = {item: look for name, look in looks.items() for item in outline.find(name).items}
     unfolded = _unfolded(outline, root, unfold, shape_ops, marked)
-    offered = {**(colorings or {}), **colors.of_graph(outline.graph, sizes)}
+    offered = {**overlay.colorings, **colors.of_graph(outline.graph, sizes)}
     if isinstance(color, Mapping):
         offered, color = {"given": colors.from_mapping(color), **offered}, "given"
     if color is not None and color not in list(offered):
@@ -49,8 +51,10 @@ def picture_of(
             f"Cannot colour this by {color!r}. {suggest(color, offered)} "
             "A program has 'backend', a profile 'time' and a comparison 'error'."
         )
-    choices = Choices(unfolded, marked, sizes, shape_ops)
-    return Picture(outline, root, choices, offered, color or next(iter(offered)), notes or {}, height)
+    if not isinstance(height, int) or height < 1:
+        raise InputError(f"Cannot draw with height={height!r}. Give a whole number of pixels.")
+    choices = Choices(unfolded, marked, sizes, shape_ops, overlay)
+    return Picture(outline, root, choices, offered, color or next(iter(offered)), height)
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -84,7 +88,7 @@ def _names(given: Any) -> list[str]:
     return [str(getattr(one, "name", one)) for one in (given if several else [given])]
 
 
-def _checked_sizes(graph: Graph, sizes: Sizes) -> Sizes:
+def checked_sizes(graph: Graph, sizes: Sizes) -> Sizes:
     known = (*graph.symbols, *graph.data_symbols)
     for name, size in sizes.items():
         if name not in known:

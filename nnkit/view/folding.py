@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter
 from collections.abc import Iterable
 
 from nnkit.view.outline import Group, Item
 
-SMALL = 40
-"""Boxes that a first view may have."""
+SMALL = 32
+"""A graph with no more nodes than this is drawn whole."""
 
-_MOST_REVEALED = 4
+_OVERVIEW = 22  # boxes
+_MAJOR = 1 / 8  # of the graph's nodes
+_MOST_REVEALED = 3
 
 
 def first_view(root: Group, shape_ops: bool) -> set[Group]:
-    """Unfold from the outside in while the picture stays small. Repeats stay folded."""
+    """The architecture at a glance: open the major groups, level by level, while the boxes stay few."""
 
-    def size(group: Group) -> int:
-        return sum(any(shape_ops or not item.arithmetic for item in child.items) for child in group.children)
+    def size(part: Item | Group) -> int:
+        return sum(bool(item.node) and (shape_ops or not item.arithmetic) for item in part.items)
 
-    unfolded, boxes = set(), size(root)
-    tiny = len(root.nodes) <= SMALL // 2
-    queue = deque(_groups(root))
-    while queue:
-        group = queue.popleft()
-        is_all = 2 * len(group.items) > len(root.items) and boxes < SMALL // 4
-        if (tiny or not group.model) and (is_all or boxes + size(group) - 1 <= SMALL):
-            unfolded.add(group)
-            boxes += size(group) - 1
-            queue += _groups(group)
-    return unfolded
+    def boxes(group: Group) -> int:
+        return sum(size(child) > 0 for child in group.children)
+
+    total, shown = size(root), boxes(root)
+    if total <= SMALL:
+        return to_depth(root, SMALL)
+    unfolded: set[Group] = set()
+    folded = _groups(root)
+    while True:
+        copies = Counter[Group]()
+        for group in folded:
+            copies[group.model or group] += group.copies
+        shares = {group: size(group) * copies[group] / total for group in folded if not group.model}
+        wrappers = [group for group in shares if size(group) > 0.7 * total]
+        opening = wrappers or [
+            group for group, share in shares.items() if share >= _MAJOR and not group.loose
+        ]
+        shown += sum(boxes(group) - 1 for group in opening)
+        if not opening or (shown > _OVERVIEW and not wrappers):
+            return unfolded
+        unfolded.update(opening)
+        folded = [inner for group in folded for inner in (_groups(group) if group in unfolded else [group])]
 
 
 def to_depth(root: Group, depth: float) -> set[Group]:

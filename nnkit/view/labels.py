@@ -67,7 +67,7 @@ def contents_text(value: Value) -> str:
 
 def attribute_text(attribute: Any) -> str:
     if isinstance(attribute, tuple):
-        return f"({', '.join(map(attribute_text, attribute[:32]))}{', …' * (len(attribute) > 32)})"
+        return f"({', '.join(map(attribute_text, attribute[:32]))}{', …' * (len(attribute) > 32)}{',' * (len(attribute) == 1)})"
     if isinstance(attribute, Graph):
         return f"<{attribute.name}: {count(len(attribute.nodes), 'node')}>"
     if isinstance(attribute, np.ndarray):
@@ -88,6 +88,7 @@ def telling_attributes(node: Node) -> list[str]:
         neutral = {"pads": 0, "strides": 1, "dilations": 1, "steps": 1, "group": 1}.get(key)
         if all(part == neutral for part in parts) or (key in defaults and attribute == defaults[key]):
             continue
-        uniform = key in ("pads", "strides", "dilations") and len(set(parts)) == 1
-        found.append(f"{key}={attribute_text(parts[0] if uniform else attribute)}")
+        uniform = len(parts) == 1 or (neutral is not None and len(set(parts)) == 1)
+        text = attribute_text(parts[0] if uniform else attribute)
+        found.append(text if key == "layout" else f"{key}={text}")
     return found

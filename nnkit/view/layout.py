@@ -92,14 +92,16 @@ class _Plan:
         self.groups: list[Group] = []
         self.numbers = {box: str(number) for number, box in enumerate(band.boxes)}
         dot = graphviz.Digraph(
-            graph_attr={"ranksep": "0.2", "nodesep": "0.25", "nslimit": "8", "mclimit": "0.5"},
+            graph_attr={"ranksep": "0.17", "nodesep": "0.25", "nslimit": "20"},
             node_attr={"shape": "box", "fixedsize": "true", "label": ""},
             edge_attr={"arrowsize": "0.6"},
         )
         self._add(dot, [(box, diagram.frames(box)) for box in band.boxes], 0)
         for number, edge in enumerate(band.edges):
             room = _blank(edge.room * MONOSPACE_WIDTH + PADDING, len(edge.lines) * LINE_HEIGHT - 2)
-            weight = "4" if edge.target.rank - edge.source.rank == 1 else "1"  # keeps the main path straight
+            weight = (
+                "200" if edge.target.rank - edge.source.rank == 1 else "60"
+            )  # keeps the main path straight
             dot.edge(
                 self.numbers[edge.source], self.numbers[edge.target], room, id=str(number), weight=weight
             )
@@ -115,7 +117,7 @@ class _Plan:
                 dot.node(self.numbers[box], width=f"{width / 72:.3f}", height=f"{height / 72:.3f}")
         for group, inside in inner.items():
             cluster = graphviz.Digraph(f"cluster_{len(self.groups)}")
-            cluster.attr(label=_blank(text_width(frame_title(group), 12), 8), margin="10")
+            cluster.attr(label=_blank(text_width(frame_title(group), 12), 8), margin="14")
             self.groups.append(group)
             self._add(cluster, inside, depth + 1)
             dot.subgraph(cluster)

@@ -65,7 +65,9 @@ def code(text: object) -> Markup:
 
 def bar(share: float, text: str) -> Markup:
     """A figure with a bar before it, for a table cell."""
-    return tag("span", "nk-meter", tag("i", "", style=f"width:{max(share, 0) * 64:.0f}px"), text)
+    return tag(
+        "span", "nk-meter", tag("i", "", style=f"width:{64 * (share if 0 <= share <= 1 else 1):.0f}px"), text
+    )
 
 
 def image(svg: str, description: str, classes: str = "nk-figure") -> Markup:

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
+from os.path import commonprefix
 
 from nnkit.errors import GraphError, suggest
-from nnkit.ir import Graph, Names, Node, Value
+from nnkit.ir import Graph, Names, Node, Value, is_float
 from nnkit.view import structure
 from nnkit.view.labels import clip
 
 _DEEPEST = 24
+_LARGE = 100  # nodes
 
 
 @dataclass(eq=False)
@@ -20,6 +22,16 @@ class Part:
     name: str
     id: int = -1
     parent: Group | None = None
+
+    @property
+    def items(self) -> list[Item]:
+        raise NotImplementedError
+
+    @cached_property
+    def own_nodes(self) -> list[Node]:
+        """The nodes that this stands for. Those in subgraphs count through the node that holds them."""
+        outermost = min((item.nesting for item in self.items), default=0)
+        return [item.node for item in self.items if item.node and item.nesting == outermost]
 
     def ancestors(self) -> Iterator[Group]:
         group = self.parent
@@ -56,6 +68,7 @@ class Group(Part):
     children: list[Item | Group] = field(default_factory=list)
     model: Group | None = None
     copies: int = 1
+    loose: bool = False  # gathered only to get its nodes out of the way
 
     @cached_property
     def items(self) -> list[Item]:
@@ -127,7 +140,7 @@ class Outline:
                 ends = self._add_graph(subgraph, (*where, label), nesting + 1)
                 reads += [(end, end.value) for end in ends if end.value]
             item = add(Item(node.name, node=node, path=where), reads)
-            item.arithmetic = not subgraphs and _computes_sizes(node) and node.name not in self.problems
+            item.arithmetic = not subgraphs and _computes_sizes(item, node) and node.name not in self.problems
             item.varies = not item.arithmetic and any(source.varies for source, _ in reads)
             writers.update((value.name, item) for value in node.outputs if value.name)
         return [add(Item(v.name, kind="output", value=v, path=path), sources([v])) for v in graph.outputs]
@@ -144,12 +157,17 @@ class Outline:
                 self._number(child, prefix, names)
 
 
-def _computes_sizes(node: Node) -> bool:
-    return bool(node.outputs) and all(value.contents is not None for value in node.outputs)
+def _computes_sizes(item: Item, node: Node) -> bool:
+    """Its results are known before any run, and are not just small weights being prepared."""
+    known = bool(node.outputs) and all(value.contents is not None for value in node.outputs)
+    return known and (
+        not is_float(node.output.dtype) or not node.inputs or any(s.arithmetic for s, _ in item.reads)
+    )
 
 
 def _nest(items: list[Item], depth: int) -> list[Item | Group]:
     """The children of the group that holds these items, whose paths agree up to `depth`."""
+    _adopt_strays(items, depth)
     scopes: dict[str | Item, list[Item]] = {}
     for item in items:
         scopes.setdefault(item.path[depth] if depth < min(len(item.path), _DEEPEST) else item, []).append(
@@ -165,13 +183,47 @@ def _nest(items: list[Item], depth: int) -> list[Item | Group]:
             label, inner = f"{label}/{only.label}", only.children
         children.append(Group("", label=label, children=inner))
     children.sort(key=lambda child: max((item.varies, item.position) for item in child.items)[1])
-    return _fold_repeats(_find_blocks(children))
+    return _fold_repeats(_find_blocks(_gather_loose(children)))
+
+
+def _adopt_strays(items: list[Item], depth: int) -> None:
+    """Exporters leave some nodes outside their scope. Those with the scope on both sides go back in."""
+    strays = [item for item in items if item.node and len(item.path) <= depth]
+    scoped = [[item] for item in items if len(item.path) > depth]
+    for tangle in structure.tangles(strays, scoped) if len(scoped) > _LARGE else ():
+        inside = set(tangle)
+        before = [s.path for item in tangle for s, _ in item.reads if s not in inside and s.varies]
+        after = [r.path for item in tangle for r, _ in item.readers if r not in inside and r.varies]
+        shared = tuple(commonprefix(before + after)) if before and after else ()
+        for item in tangle if len(shared) > depth else ():
+            item.path = shared
 
 
 def _holds_together(members: list[Item]) -> bool:
     """Whether a scope is worth a box: a single op is not, however often it is used."""
     inside = {item for item in members if not item.arithmetic}
     return any(source in inside for item in inside for source, _ in item.reads)
+
+
+def _gather_loose(children: list[Item | Group]) -> list[Item | Group]:
+    """Between large scopes, put each tangle of loose nodes, such as those that build a mask, in a box."""
+    loose = [child for child in children if isinstance(child, Item) and child.node]
+    scopes = [child.items for child in children if isinstance(child, Group)]
+    if sum(map(len, scopes)) < max(_LARGE, len(loose)):
+        return children
+    gathered: dict[Item | Group, Group | None] = {}
+    for tangle in structure.tangles(loose, scopes):
+        ops = [item.node.op for item in tangle if item.node and not item.arithmetic]
+        if len(ops) > 3:
+            gathered |= dict.fromkeys(tangle)
+            ops = [op for op in ops if op not in ("identity", "reshape")] or ops
+            inner = _find_blocks([*tangle])
+            gathered[tangle[-1]] = Group("", label=f"{ops[0]} … {ops[-1]}", children=inner, loose=True)
+    return _replaced(children, gathered)
+
+
+def _replaced(children: list[Item | Group], new: dict[Item | Group, Group | None]) -> list[Item | Group]:
+    return [kept for child in children if (kept := new.get(child, child))]
 
 
 def _find_blocks(children: list[Item | Group]) -> list[Item | Group]:
@@ -205,5 +257,4 @@ def _fold_repeats(children: list[Item | Group]) -> list[Item | Group]:
             label = f"{clip(rest[0].label, 24)} … {clip(rest[-1].label, 24)}"
             folded |= dict.fromkeys(rest)
             folded[rest[-1]] = Group("", label=label, children=list(rest), model=first, copies=len(rest))
-    kept = (folded.get(child, child) for child in children)
-    return [child for child in kept if child is not None]
+    return _replaced(children, folded)

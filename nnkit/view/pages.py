@@ -10,29 +10,60 @@ import base64
 import gzip
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from nnkit.view.markup import Markup, asset, block, image, join, tag
-from nnkit.view.picture import BOXES_IN_AN_OUTPUT, Picture
+from nnkit.view.picture import Picture, lay_out_together
 
 STYLES = "graph.css", "page.css", "viewer.css"
+# How much of what is folded away is carried along, to be opened without a kernel.
+BOXES_IN_A_FILE, BOXES_IN_AN_OUTPUT, BOXES_IN_A_STEP = 6000, 1400, 120
+_SAMPLES = 2048  # of each weight, for its histogram
 
 
-def viewer(picture: Picture, boxes: float = BOXES_IN_AN_OUTPUT) -> Markup:
-    return stepper([picture.scene(boxes)], picture)
+@dataclass(frozen=True)
+class Slide:
+    """One picture in a viewer."""
+
+    picture: Picture
+    title: str = ""
+    caption: Markup = field(default_factory=Markup)
+    boxes: int = BOXES_IN_AN_OUTPUT
 
 
-def stepper(scenes: Sequence[dict[str, Any]], cover: Picture) -> Markup:
-    """A viewer for some scenes. If there are several, each has a `step` title and a `caption`."""
-    packed = base64.b64encode(gzip.compress(json.dumps(scenes, separators=(",", ":")).encode(), 6, mtime=0))
+def viewer(picture: Picture) -> Markup:
+    return slideshow([Slide(picture)])
+
+
+def slideshow(slides: Sequence[Slide], start: int = 0) -> Markup:
+    books = [list(slide.picture.with_insides(slide.boxes)) for slide in slides]
+    lay_out_together([picture for book in books for picture in book])
+    scenes = json.dumps(list(map(_scene, slides, books)), separators=(",", ":"))
+    cover = slides[start].picture
     return tag(
         "div",
         "nk-still",
         image(cover.svg, cover.title, ""),
-        style=f"max-height:{int(cover.height)}px;overflow:auto",
-        data_height=int(cover.height),
-        data_scenes=Markup(packed.decode()),
+        style=f"max-height:{cover.height}px;overflow:auto",
+        data_height=cover.height,
+        data_start=start,
+        data_scenes=Markup(base64.b64encode(gzip.compress(scenes.encode(), 6, mtime=0)).decode()),
     )
+
+
+def _scene(slide: Slide, book: list[Picture]) -> dict[str, Any]:
+    first = slide.picture
+    drawn = [box.part for picture in book for box in picture.diagram.boxes]
+    drawn += [group for picture in book for group, _ in picture.layout.frames]
+    return {
+        "step": slide.title,
+        "caption": slide.caption,
+        "color": first.color,
+        "index": first.index(),
+        "pages": [p.page() | {"coats": {color: p.coats(color) for color in p.colorings}} for p in book],
+        "details": {part.id: first.details(part, _SAMPLES) for part in dict.fromkeys(drawn)},
+    }
 
 
 def output(content: Markup) -> Markup:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,10 +20,6 @@ from nnkit.view.layout import Layout, lay_out
 from nnkit.view.markup import Markup, tag
 from nnkit.view.outline import Group, Item, Outline
 
-BOXES_IN_AN_OUTPUT = 900
-"""How much of what is folded away a saved output carries along, to be opened without a kernel."""
-
-_SAMPLES_IN_AN_OUTPUT = 2048
 _LEGEND_WIDTH = 680
 
 
@@ -36,12 +32,11 @@ class Picture(Drawable):
     choices: Choices
     colorings: Mapping[str, Coloring]
     color: str
-    notes: Mapping[str, str] = field(default_factory=dict)
     height: int = 560
 
     @cached_property
     def diagram(self) -> Diagram:
-        return Diagram(self.outline, self.root, self.choices)
+        return Diagram(self.root, self.choices)
 
     @cached_property
     def layout(self) -> Layout:
@@ -50,6 +45,12 @@ class Picture(Drawable):
     @property
     def svg(self) -> str:
         return svg.document(self.layout, self.colorings[self.color].paint(self.diagram.boxes), self.title)
+
+    @property
+    def bare_svg(self) -> str:
+        """Without the legend, for a figure among others."""
+        paint = self.colorings[self.color].paint(self.diagram.boxes)
+        return svg.document(self.layout, dataclasses.replace(paint, legend=[]), self.title)
 
     @property
     def dot(self) -> str:
@@ -68,8 +69,11 @@ class Picture(Drawable):
     def __repr__(self) -> str:
         return f"<Picture of {self.title}>"
 
+    def choosing(self, **changes: Any) -> Picture:
+        return dataclasses.replace(self, choices=dataclasses.replace(self.choices, **changes))
+
     def details(self, part: Item | Group, sample: int = 65536) -> Markup:
-        return details(self.outline, part, self.choices.sizes, self.colorings, self.notes, sample)
+        return details(part, self.choices.sizes, self.colorings, self.choices.overlay, sample)
 
     def page(self) -> dict[str, Any]:
         """What the viewer needs to show this picture, colours apart."""
@@ -98,24 +102,8 @@ class Picture(Drawable):
             for part in self.outline.parts
         ]
 
-    def scene(self, boxes: float = BOXES_IN_AN_OUTPUT) -> dict[str, Any]:
-        """All that the viewer needs without a kernel: this picture, then those inside its folded groups."""
-        pictures = list(self._with_insides(boxes))
-        for picture, layout in zip(pictures, lay_out([p.diagram for p in pictures]), strict=True):
-            vars(picture)["layout"] = layout  # one run of Graphviz for all of them
-        drawn = {box.part for p in pictures for box in p.diagram.boxes}
-        drawn.update(group for p in pictures for group, _ in p.layout.frames)
-        return {
-            "pages": [p.page() | {"coats": {c: p.coats(c) for c in self.colorings}} for p in pictures],
-            "details": {
-                part.id: self.details(part, _SAMPLES_IN_AN_OUTPUT)
-                for part in sorted(drawn, key=lambda p: p.id)
-            },
-            "index": self.index(),
-            "color": self.color,
-        }
-
-    def _with_insides(self, boxes: float) -> Iterable[Picture]:
+    def with_insides(self, boxes: float) -> Iterable[Picture]:
+        """This picture, then those inside its folded groups, until there are about that many boxes."""
         firsts, repeats = deque([self]), deque[Picture]()
         while (firsts or repeats) and boxes > 0:
             queue = firsts or repeats
@@ -124,10 +112,14 @@ class Picture(Drawable):
             yield picture
             for group in (box.part for box in picture.diagram.boxes if isinstance(box.part, Group)):
                 unfolded = folding.first_view(group, self.choices.shape_ops)
-                inside = dataclasses.replace(
-                    self, root=group, choices=dataclasses.replace(self.choices, unfolded=unfolded)
-                )
+                inside = dataclasses.replace(self.choosing(unfolded=unfolded), root=group)
                 (repeats if group.model else queue).append(inside)
+
+
+def lay_out_together(pictures: Sequence[Picture]) -> None:
+    """Spare each picture its own run of Graphviz."""
+    for picture, layout in zip(pictures, lay_out([p.diagram for p in pictures]), strict=True):
+        vars(picture)["layout"] = layout
 
 
 def _words(part: Item | Group) -> tuple[str, str]:

@@ -1,27 +1,45 @@
-"""How each kind of result looks."""
+"""The three ways to show a result. Each kind of result registers those that it has."""
 
 from __future__ import annotations
 
 from functools import singledispatch
+from importlib import import_module
 from typing import Any
 
 from nnkit.errors import InputError
-from nnkit.ir import Graph
+from nnkit.ir import Drawable
 from nnkit.view import pages
-from nnkit.view.drawing import picture_of
 from nnkit.view.markup import Markup, tag
 from nnkit.view.picture import Picture
 
-
-def picture(subject: Any, **options: Any) -> Picture:
-    if isinstance(subject, Picture):
-        return subject
-    if isinstance(subject, Graph):
-        return picture_of(subject, **options)
-    raise InputError(f"Cannot draw a {type(subject).__name__} as a graph.")
+# These import what they draw, and so JAX; they wait until such a result exists.
+_LATE = {"nnkit.runtime": "nnkit.view.programs", "nnkit.diagnose": "nnkit.view.comparisons"}
 
 
-def html(subject: Any) -> Markup:
-    if isinstance(subject, Graph | Picture):
-        return pages.viewer(picture(subject))
+@singledispatch
+def as_picture(subject: Any, **options: Any) -> Picture:
+    """The graph behind a result, coloured and marked to show it."""
+    raise InputError(
+        f"A {type(subject).__name__} cannot be drawn as a graph. "
+        "Give a graph, a program, a profile, a comparison, a story or a step; save other results as .html."
+    )
+
+
+@singledispatch
+def as_html(subject: Any) -> Markup:
+    """What a notebook shows."""
     return tag("pre", "", repr(subject))
+
+
+@singledispatch
+def as_report(subject: Any, **options: Any) -> Markup:
+    """The body of an HTML file."""
+    if options or not isinstance(subject, Drawable):
+        return pages.viewer(as_picture(subject, **options))
+    return as_html(subject)
+
+
+def register_looks(subject: Any) -> None:
+    for package, module in _LATE.items():
+        if type(subject).__module__.startswith(package):
+            import_module(module)

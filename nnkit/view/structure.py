@@ -8,6 +8,8 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
+from nnkit.ir import find_op
+
 if TYPE_CHECKING:
     from nnkit.view.outline import Item
 
@@ -30,13 +32,37 @@ def signature(items: Sequence[Item]) -> Hashable:
     ) or id(items)
 
 
+def tangles(loose: Sequence[Item], scopes: Units) -> list[list[Item]]:
+    """The loose nodes in connected sets, none of which has a scope both before and after it."""
+    scope_of = {item: index for index, scope in enumerate(scopes) for item in scope}
+    stage: dict[Item, int] = {}  # the last scope that a node waits for
+    leader = {item: item for item in loose}
+
+    def find(item: Item) -> Item:
+        while leader[item] is not item:
+            leader[item] = item = leader[leader[item]]
+        return item
+
+    for item in sorted(loose, key=lambda item: item.position):
+        sources = [source for source, _ in item.reads if not source.arithmetic]
+        stage[item] = max((stage.get(s, scope_of.get(s, -1)) for s in sources), default=-1)
+        for source in sources:
+            prepares = len(source.readers) == 1 and not source.varies
+            if source in stage and (stage[source] == stage[item] or prepares):
+                leader[find(source)] = find(item)
+    found: dict[Item, list[Item]] = {}
+    for item in loose:
+        found.setdefault(find(item), []).append(item)
+    return list(found.values())
+
+
 def blocks(units: Units) -> Tree:
     """The units' indices, nested so that no level is too long to take in."""
     tree: Tree = list(range(len(units)))
     if sum(any(not item.arithmetic for item in unit) for unit in units) <= _MOST_SIDE_BY_SIDE:
         return tree
     order = _weights_beside_readers(units)
-    segments = _segments(order, _crossings(units, order), [any(i.varies for i in unit) for unit in units])
+    segments = _segments(order, _crossings(units, order), units)
     marks = [signature([item for index in segment for item in units[index]]) for segment in segments]
     return _shortened(_by_period([_shortened(list(segment)) for segment in segments], marks))
 
@@ -64,10 +90,22 @@ def _crossings(units: Units, order: list[int]) -> list[int]:
     return list(accumulate(changes))
 
 
-def _segments(order: list[int], crossings: list[int], varies: list[bool]) -> list[list[int]]:
-    """Cut wherever a single result carries everything on: around residual blocks, and along chains."""
-    cuts = [at + 1 for at, index in enumerate(order[:-1]) if crossings[at] <= 1 and varies[index]]
+def _segments(order: list[int], crossings: list[int], units: Units) -> list[list[int]]:
+    """Cut where a single result carries everything on, before the next layer or residual block."""
+    cuts = [
+        at
+        for at in range(1, len(order))
+        if crossings[at - 1] <= 1
+        and any(item.varies for item in units[order[at - 1]])
+        and (crossings[at] > 1 or not _is_light(units[order[at]]))
+    ]
     return [order[start:stop] for start, stop in pairwise([0, *cuts, len(order)])]
+
+
+def _is_light(unit: Sequence[Item]) -> bool:
+    """Whether it belongs with the layer before it, as a bias or an activation does."""
+    op = find_op(unit[0].node.op) if len(unit) == 1 and unit[0].node and unit[0].varies else None
+    return op is not None and op.family in ("activation", "elementwise", "norm", "quantization")
 
 
 def _by_period(segments: list[Tree], marks: list[Hashable]) -> Tree:
@@ -78,21 +116,9 @@ def _by_period(segments: list[Tree], marks: list[Hashable]) -> Tree:
     at = 0
     while at < len(segments):
         period, times = _longest_repeat(kinds, at)
-        if times > 1 and period == len(segments[at]) == 1:  # one op over and over is no block
-            tree += [segment[0] for segment in segments[at : at + times]]
-        elif (
-            period == 1
-            and len(segments[at]) == 1
-            and tree
-            and isinstance(tree[-1], list)
-            and at + 1 < len(segments)
-            and len(segments[at + 1]) > 1
-        ):
-            tree[-1].append(segments[at][0])  # the activation after a residual block
-        else:
-            for start in range(at, at + period * times, period):
-                parts = [_single(segment) for segment in segments[start : start + period]]
-                tree.append(_single(parts))
+        step = period if times == 1 or len(segments[at]) > 1 or period > 1 else times  # one op over and over
+        for start in range(at, at + period * times, step):
+            tree.append(_single(_shortened([_single(segment) for segment in segments[start : start + step]])))
         at += period * times
     return tree
 

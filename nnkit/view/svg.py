@@ -147,7 +147,10 @@ def _edge(index: int, edge: Edge, route: Route) -> Markup:
         "nk-edge",
         tag("path", "", d=f"M{start}C{' '.join(rest)}"),
         tag("path", "nk-tip", d="M0 0l-7 3v-6z", transform=f"translate({x} {y})rotate({turn})"),
-        (tag("text", "", line, x=left, y=top + row * LINE_HEIGHT) for row, line in enumerate(edge.lines)),
+        (
+            tag("text", "", line, x=left, y=top + row * LINE_HEIGHT)
+            for row, (line, _) in enumerate(edge.lines)
+        ),
         data_edge=index,
         data_ends=f"{edge.source.part.id} {edge.target.part.id}",
     )

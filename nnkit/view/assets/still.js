@@ -4,17 +4,18 @@ class Player {
   constructor(still, scenes) {
     const inReport = still.closest(".nk-report");
     const tallest = Math.max(...scenes.flatMap((scene) => scene.pages.map((page) => page.height)));
-    const height = inReport ? Math.max(420, innerHeight - (scenes.length > 1 ? 190 : 80)) : Math.min(Number(still.dataset.height), Math.max(300, tallest + 100));
+    const height = inReport ? Math.max(420, innerHeight - (scenes.length > 1 ? 340 : 80)) : Math.min(Number(still.dataset.height), Math.max(300, tallest + 100));
     this.viewer = new Viewer(this, height);
     this.caption = element("div", "nk-caption");
-    const steps = scenes.length > 1 ? [this.stepBar(scenes)] : [];
+    const start = Number(still.dataset.start);
+    const steps = scenes.length > 1 ? [this.stepBar(scenes, start)] : [];
     still.replaceWith(element("div", "", {}, ...steps, this.viewer.root, this.caption));
-    this.play(scenes[0]);
+    this.play(scenes[start]);
   }
 
-  stepBar(scenes) {
-    const slider = element("input", "", { type: "range", min: 0, max: scenes.length - 1, value: 0, ariaLabel: "Step" });
-    const menu = element("select", "", { title: "Step" }, ...scenes.map((scene, i) => new Option(`${i}. ${scene.step}`, i)));
+  stepBar(scenes, start) {
+    const slider = element("input", "", { type: "range", min: 0, max: scenes.length - 1, value: start, ariaLabel: "Step" });
+    const menu = element("select", "", { title: "Step" }, ...scenes.map((scene, i) => new Option(`${i}. ${scene.step}`, i, false, i === start)));
     const go = (step) => {
       slider.value = step;
       menu.value = slider.value;

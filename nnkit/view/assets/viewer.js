@@ -99,15 +99,20 @@ class Viewer {
 
   // Large enough to read: the whole graph if it fits, and else its first mark or its top.
   start() {
-    if (this.fit() >= 0.8) return;
-    const scale = Math.max(0.8, Math.min(1, (this.canvas.clientWidth - 24) / this.page.width));
-    this.move((this.canvas.clientWidth - this.page.width * scale) / 2, 14, scale);
-    const top = [...this.world.querySelectorAll(".nk-box")].sort((a, b) => this.area(a).y - this.area(b).y);
-    this.bringIntoView(this.marked() ?? top[0]);
+    if (this.fit() >= 0.75) return;
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    const scale = Math.max(0.75, Math.min(0.92, (width - 24) / this.page.width));
+    this.move((width - this.page.width * scale) / 2, 14, scale);
+    if (this.page.width * scale > width) {
+      const areas = [...this.world.querySelectorAll(".nk-box")].map((box) => this.area(box)).filter((area) => area.y < height);
+      const middle = areas.reduce((sum, area) => sum + area.x + area.width / 2, 0) / areas.length;
+      this.move(this.view.x + width / 2 - middle, 14);
+    }
+    this.bringIntoView(this.marked());
   }
 
   marked() {
-    const first = (kind) => this.world.querySelector(`${kind}.nk-problem`) ?? this.world.querySelector(`${kind}:is(.nk-lit, .nk-added, .nk-removed)`);
+    const first = (kind) => this.world.querySelector(`${kind}.nk-problem`) ?? this.world.querySelector(`${kind}:is(.nk-lit, .nk-added)`);
     return first(".nk-node") ?? first(".nk-box");
   }
 

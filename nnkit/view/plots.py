@@ -1,0 +1,180 @@
+"""Plots of time, memory and tensors. They use matplotlib's Figure alone, and change none of its settings."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from nnkit.ir import Array
+from nnkit.view.colors import BLUE, GREY, ORANGE, RED, label_colors
+from nnkit.view.labels import amount, clip
+from nnkit.view.markup import Markup, image, printable
+
+if TYPE_CHECKING:
+    from nnkit.diagnose import Row
+    from nnkit.runtime import Arena, Event, NodeTime
+
+_INK, _WIDTH = "#1b2330", 8.4
+_MOST_PIXELS = 256
+
+
+def timeline(measured: Sequence[Event], predicted: Sequence[Event]) -> Markup:
+    """A lane for each backend, with the scheduler's prediction under the measurement."""
+    colors = label_colors(event.backend for event in (*measured, *predicted))
+    lanes = [
+        (f"{backend}{suffix}", colors[backend], alpha, own)
+        for backend in colors
+        for suffix, alpha, events in (("", 0.55, measured), (", predicted", 0.25, predicted))
+        if (own := [event for event in events if event.backend == backend])
+    ]
+    axes = _axes(_WIDTH, 0.8 + 0.42 * len(lanes))
+    end = max((event.start + event.seconds for event in (*measured, *predicted)), default=1)
+    for row, (_, color, alpha, events) in enumerate(lanes):
+        _boxes(axes, [(e.start, row - 0.36, e.seconds, 0.72, e.name) for e in events], color, alpha, end, 0)
+    axes.set_yticks(range(len(lanes)), [_text(name) for name, *_ in lanes], parse_math=False)
+    axes.set(xlim=(0, end), ylim=(len(lanes) - 0.5 or 1, -0.5))
+    axes.xaxis.set_major_formatter(_in("s"))
+    return _image(axes, "timeline")
+
+
+def roofline(nodes: Iterable[NodeTime]) -> Markup:
+    """Each node's speed against its work per byte, under the best speed and bandwidth that any reached."""
+    timed = [node for node in nodes if node.flops and node.bytes and node.seconds]
+    if not timed:
+        return Markup()
+    axes, longest = _axes(4.6, 3.2), max(node.seconds for node in timed)
+    for backend, color in label_colors(node.backend for node in timed).items():
+        for estimated in (False, True):
+            if own := [n for n in timed if n.backend == backend and n.estimated == estimated]:
+                axes.scatter(
+                    [n.flops / n.bytes for n in own],
+                    [n.flops / n.seconds for n in own],
+                    [12 + 90 * n.seconds / longest for n in own],
+                    facecolors="none" if estimated else color,
+                    edgecolors=color,
+                    alpha=0.7,
+                    label=_text(backend).replace("$", r"\$") + ", estimated" * estimated,
+                )
+    peak, bandwidth = max(n.flops / n.seconds for n in timed), max(n.bytes / n.seconds for n in timed)
+    ratios = [n.flops / n.bytes for n in timed]
+    corners = np.array([min(ratios) / 2, peak / bandwidth, max(ratios) * 2])
+    roof = f"best seen: {amount(bandwidth, 'B/s')}, {amount(peak, 'FLOP/s')}"
+    axes.plot(corners, np.minimum(peak, corners * bandwidth), color=GREY, label=roof)
+    axes.set(xscale="log", yscale="log", xlabel="FLOPs per byte")
+    axes.yaxis.set_major_formatter(_in("FLOP/s"))
+    _legend(axes, "lower right")
+    return _image(axes, "roofline")
+
+
+def arena(plan: Arena, steps: int) -> Markup:
+    """Each value as a rectangle: as wide as it lives, as tall as it is large."""
+    axes, top = _axes(_WIDTH, 2.9), 1.22 * max(plan.size, 1)
+    blocks = [(b.first, b.offset, b.last + 1 - b.first, b.size, b.value) for b in plan.blocks]
+    _boxes(axes, blocks, label_colors([plan.backend])[plan.backend], 0.4, steps, top / 16)
+    axes.axhline(plan.size, color=_INK, linewidth=1, label=f"arena: {amount(plan.size, 'B')}")
+    axes.axhline(
+        plan.lower_bound, color=RED, linestyle="--", label=f"lower bound: {amount(plan.lower_bound, 'B')}"
+    )
+    axes.set(xlim=(0, max(steps, 1)), ylim=(0, top), xlabel="step", ylabel="offset")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.yaxis.set_major_formatter(_in("B"))
+    _legend(axes, "upper right", ncols=2)
+    return _image(axes, "memory plan")
+
+
+def error_growth(rows: Sequence[Row], tolerance: float) -> Markup:
+    """How the error grows along the graph, and which nodes add to it."""
+    axes = _axes(_WIDTH, 2.3)
+    series: Mapping[str, Any] = {"total": [r.total for r in rows], "own": [r.own or 0 for r in rows]}
+    total, own = (np.where(np.isfinite(s) & (np.array(s) > 0), s, np.nan) for s in series.values())
+    axes.plot(total, ".-", color=BLUE, linewidth=1, markersize=3, label="total")
+    axes.plot(own, "^", color=ORANGE, markersize=4, label="added by the node")
+    axes.axhline(tolerance or np.nan, color=RED, linestyle="--", linewidth=1, label="tolerance")
+    axes.set(yscale="log", xlabel="values, in the order in which they are computed", ylabel="error")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    _legend(axes, "lower right", ncols=3, bbox_to_anchor=(1, 1))
+    return _image(axes, "error along the graph")
+
+
+def heat_map(array: Array) -> Markup:
+    """A tensor as a table of colours: its last axis across, and all the others down."""
+    array = np.asarray(array)
+    if array.size < 2 or array.dtype.kind in "OSUc":
+        return Markup()
+    rows = array.reshape(-1, array.shape[-1])
+    shown = rows[:_MOST_PIXELS, :_MOST_PIXELS].astype(np.float64)
+    reach = np.abs(shown[np.isfinite(shown)]).max(initial=0) or 1
+    axes = _axes(5.2, 1.3 if len(shown) == 1 else 2.9)
+    drawn = axes.imshow(shown, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
+    axes.figure.colorbar(drawn).ax.tick_params(colors=_INK, labelsize=8)
+    axes.set_xlabel("last axis" + (f", first {_MOST_PIXELS}" if rows.shape[1] > _MOST_PIXELS else ""))
+    axes.set_ylabel("other axes" + (f", first {_MOST_PIXELS}" if len(rows) > _MOST_PIXELS else ""))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    return _image(axes, "the tensor's elements")
+
+
+def _boxes(
+    axes: Any,
+    boxes: Sequence[tuple[float, float, float, float, str]],
+    color: str,
+    alpha: float,
+    across: float,
+    line: float,
+) -> None:
+    """Rectangles, named where there is room. The axes span `across`, and a line of text is `line` tall."""
+    corners = [[(x, y), (x + w, y), (x + w, y + h), (x, y + h)] for x, y, w, h, _ in boxes]
+    axes.add_collection(
+        PolyCollection(corners, facecolors=[(color, alpha)], edgecolors=color, linewidths=0.6)
+    )
+    for x, y, width, height, name in boxes:
+        if (room := int(105 * width / across)) >= 5 and height >= line:
+            label = _text(clip(name, room, keep_end=True))
+            axes.text(
+                x + width / 2,
+                y + height / 2,
+                label,
+                ha="center",
+                va="center",
+                size=8,
+                color=_INK,
+                parse_math=False,
+            )
+
+
+def _axes(width: float, height: float) -> Any:
+    axes = Figure((width, height), facecolor="white", layout="constrained").add_subplot(facecolor="white")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(which="both", color=GREY, labelcolor=_INK, labelsize=8.5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set(color=_INK, size=9)
+    return axes
+
+
+def _legend(axes: Any, where: str, **options: Any) -> None:
+    axes.legend(loc=where, frameon=False, fontsize=8.5, labelcolor=_INK, **options)
+
+
+def _in(unit: str) -> FuncFormatter:
+    return FuncFormatter(lambda number, _: amount(number, unit))
+
+
+def _text(name: str) -> str:
+    return printable(clip(name, 60))
+
+
+def _image(axes: Any, description: str) -> Markup:
+    out = io.StringIO()
+    with warnings.catch_warnings(
+        action="ignore", category=UserWarning
+    ):  # such as a glyph that the font lacks
+        axes.figure.savefig(out, format="svg", facecolor="white", metadata={"Date": None})
+    return image(out.getvalue(), description)

@@ -1,0 +1,178 @@
+"""How a compiled program looks: its placement, stages, memory plan, profile and costs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from nnkit.runtime import Costs, MemoryPlan, Placement, Placements, Profile, Program, Stage, Transfer
+from nnkit.view import colors, pages
+from nnkit.view.drawing import picture_of
+from nnkit.view.histories import history_slides, piece
+from nnkit.view.labels import amount, clip, count
+from nnkit.view.markup import Markup, bar, code, join, table, tag
+from nnkit.view.overlay import Overlay
+from nnkit.view.picture import Picture
+from nnkit.view.results import as_html, as_picture, as_report
+
+_MOST_STAGES = 40
+_SLOWEST = 10
+
+
+def placement_overlay(placements: Placements) -> Overlay:
+    backends = {name: placement.backend for name, placement in placements.items()}
+    return Overlay(
+        {"backend": colors.categories("backend", backends)},
+        titles={node.name: "copy" for node in placements.graph.nodes if node.annotation(Transfer)},
+        reasons={name: _reason(placement) for name, placement in placements.items()},
+    )
+
+
+def program_overlay(program: Program) -> Overlay:
+    return dataclasses.replace(placement_overlay(program.placement), captions=program.shardings)
+
+
+def time_coloring(profile: Profile) -> colors.Coloring:
+    estimated = any(node.estimated for node in profile.nodes.values())
+    times = {name: node.seconds for name, node in profile.nodes.items()}
+    return colors.seconds(times, "time, estimated inside fused stages" if estimated else "time")
+
+
+def _reason(placement: Placement) -> str:
+    costs = ", ".join(f"{amount(seconds, 's')} on {name}" for name, seconds in placement.costs.items())
+    return placement.reason + (f" ({costs})" if costs else "")
+
+
+@as_picture.register
+def _program_picture(program: Program, **options: Any) -> Picture:
+    return picture_of(program.graph, program_overlay(program), **options)
+
+
+@as_picture.register
+def _placement_picture(placements: Placements, **options: Any) -> Picture:
+    return picture_of(placements.graph, placement_overlay(placements), **options)
+
+
+@as_picture.register
+def _profile_picture(profile: Profile, **options: Any) -> Picture:
+    backends = colors.categories("backend", {name: node.backend for name, node in profile.nodes.items()})
+    overlay = Overlay({"time": time_coloring(profile), "backend": backends})
+    return picture_of(profile.graph, overlay, **{"sizes": profile.sizes, **options})
+
+
+@as_picture.register
+def _stage_picture(stage: Stage, **options: Any) -> Picture:
+    return picture_of(piece(stage.name, stage.nodes, stage.outputs), **options)
+
+
+@as_html.register
+def _program_html(program: Program) -> Markup:
+    return join(pages.viewer(as_picture(program)), placement_table(list(program.placement.values())))
+
+
+@as_html.register
+def _placement_html(placements: Placements) -> Markup:
+    return join(placement_table(list(placements.values())), pages.viewer(as_picture(placements)))
+
+
+@as_html.register
+def _stage_html(stage: Stage) -> Markup:
+    return join(tag("p", "", repr(stage).strip("<>")), pages.viewer(as_picture(stage)))
+
+
+def placement_table(placements: Sequence[Placement]) -> Markup:
+    """One row for each backend and reason."""
+    alike = defaultdict(list)
+    for placement in placements:
+        alike[placement.backend, placement.reason].append(clip(placement.node, 32, keep_end=True))
+    rows = [
+        (
+            backend,
+            bar(len(names) / len(placements), f"{len(names):,}"),
+            reason,
+            tag("span", "nk-dim", ", ".join(names[:3]) + ", …" * (len(names) > 3)),
+        )
+        for (backend, reason), names in sorted(alike.items(), key=lambda entry: -len(entry[1]))
+    ]
+    return tag("div", "nk-scroll", table(("backend", "nodes", "why", ""), rows, most=40))
+
+
+@as_html.register
+def _memory_html(plan: MemoryPlan) -> Markup:
+    from nnkit.view import plots
+
+    sizes = "".join(f", {name} = {size}" for name, size in plan.sizes.items())
+    arenas = [
+        join(
+            tag("h5", "", f"{name}: {count(len(arena.blocks), 'value')}"), plots.arena(arena, len(plan.steps))
+        )
+        for name, arena in plan.arenas.items()
+        if arena.blocks
+    ]
+    kinds = "arguments", "outputs", "temporaries"
+    rows = [
+        (stage, *(amount(figures.get(kind, 0), "B") for kind in kinds)) for stage, figures in plan.xla.items()
+    ]
+    own = (
+        join(tag("h5", "", "XLA plans its own stages"), table(("", *kinds), rows, most=20)) if rows else None
+    )
+    return join(tag("h4", "", f"Memory plan by {plan.planner}{sizes}"), arenas, own)
+
+
+@as_html.register
+def _profile_html(profile: Profile) -> Markup:
+    return join(profile_figures(profile), pages.viewer(as_picture(profile, height=440)))
+
+
+def profile_figures(profile: Profile) -> Markup:
+    from nnkit.view import plots
+
+    slowest = sorted(profile.nodes.values(), key=lambda node: -node.seconds)[:_SLOWEST]
+    rows = [
+        (
+            clip(n.name, 30, keep_end=True),
+            n.op,
+            n.backend,
+            bar(n.seconds / (slowest[0].seconds or 1), "~" * n.estimated + amount(n.seconds, "s")),
+        )
+        for n in slowest
+    ]
+    note = "~ is a share of a fused stage, by work. Pin a node or use backend='numpy' to time it alone."
+    listing = table(("slowest nodes", "op", "backend", "time"), rows)
+    predicted = f", predicted {amount(profile.predicted_seconds, 's')}" if profile.predicted_seconds else ""
+    return join(
+        tag("h4", "", f"One call took {amount(profile.seconds, 's')}{predicted}"),
+        plots.timeline(profile.events, profile.predicted),
+        tag("div", "nk-row", listing, plots.roofline(profile.nodes.values())),
+        tag("p", "nk-dim", note) if any(node.estimated for node in slowest) else None,
+    )
+
+
+@as_html.register
+def _costs_html(costs: Costs) -> Markup:
+    rows = (
+        (code(op), backend, amount(work), amount(seconds, "s"))
+        for backend, op, work, seconds in sorted(costs.rows, key=lambda row: row[1:3])
+    )
+    return tag("div", "nk-scroll", table(("op", "backend", "work", "time"), rows))
+
+
+@as_report.register
+def _program_report(program: Program, **options: Any) -> Markup:
+    """The passes, then the placement, then each stage in the order in which they run."""
+    slides, whole = history_slides(program.graph.history), as_picture(program, **options)
+    overlay = whole.choices.overlay
+    stages = []
+    for stage in program.stages[:_MOST_STAGES] if len(program.stages) > 1 else ():
+        lit = dataclasses.replace(overlay, marks={node.name: "lit" for node in stage.nodes})
+        reasons = placement_table([program.placement[node] for node in stage.nodes])
+        title = f"{stage.name}: {count(len(stage.nodes), 'node')} on {stage.backend}"
+        stages.append(
+            pages.Slide(picture_of(whole.outline, lit, **options), title, reasons, pages.BOXES_IN_A_STEP)
+        )
+    placement = pages.Slide(
+        whole, "placement", placement_table(list(program.placement.values())), pages.BOXES_IN_A_FILE
+    )
+    return pages.slideshow([*slides, placement, *stages], start=len(slides))
