@@ -63,6 +63,12 @@ def test_exact_keeps_an_infinity(hint):
     assert np.isfinite(y).sum() == y.size - 32 * 9
 
 
+def test_a_hint_reaches_a_conv_that_was_fused_and_moved_to_another_layout():
+    graph = parse_example(BLOCK.replace("softmax(y, axis=1)", "relu(y)"))
+    program = nk.compile(graph, backend=OpenCL(conv={"y": "gemm"}))
+    assert "method gemm: as hinted" in program.placement["y"].reason
+
+
 def test_a_hint_for_no_conv_is_reported():
     with pytest.warns(UserWarning, match="'cnov'.*'conv'"):
         nk.compile(conv()[0], backend=OpenCL(conv={"cnov": "gemm"}))(*conv()[1])
@@ -120,6 +126,19 @@ def test_new_sizes_build_no_kernels_and_upload_no_weights():
         np.testing.assert_allclose(program(normal(*shape)), reference(normal(*shape)), atol=1e-4, strict=True)
     assert open_device(0).build.cache_info().misses == builds
     assert len(program.contexts["opencl"].constants) == 1
+
+
+def test_tied_weights_are_packed_once_in_each_direction():
+    graph = parse_example("""graph tied(x: f32[2, 400]) {
+      w: f32[400, 500] = const
+      t = transpose(w, perm=(1, 0))
+      h = matmul(x, w)
+      y = matmul(h, t)
+      return y
+    }""")
+    program, w = nk.compile(graph, backend="opencl"), graph.constants["w"]
+    assert [node.op for node in program.graph.nodes] == ["matmul", "matmul"]
+    models.assert_matches(program(normal(2, 400)), normal(2, 400) @ w @ w.T)
 
 
 def test_programs_that_share_a_backend_run_from_several_threads():

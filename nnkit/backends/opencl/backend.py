@@ -14,6 +14,8 @@ from nnkit.backends.opencl.recipe import ALIGNMENT, FACTORIES, Recipe
 from nnkit.errors import InputError, suggest
 from nnkit.ir import Array, DType, Node
 from nnkit.ops.windows import LAST
+from nnkit.passes import Rule
+from nnkit.passes.target.layout import transpose_weights_once
 
 
 class OpenCL(Backend):
@@ -54,6 +56,9 @@ class OpenCL(Backend):
     def create(self, node: Node, context: Context) -> Function:
         self._warn_of_idle_hints(context)
         return Function(self._recipe(node, context), self._device, self._scratch, self.remark(node, context))
+
+    def rules(self, exact: bool) -> list[Rule]:
+        return [*super().rules(exact), transpose_weights_once]
 
     def allocate(self, size: int) -> object:
         return self._device.allocate(size)

@@ -1,46 +1,48 @@
-"""Making PoCL work on a CPU that is newer than its compiler.
+"""Making PoCL 3, the version on PyPI, compile for the same CPU as its library of built-in functions.
 
-The LLVM inside PoCL calls a CPU that it does not know `generic`, and then refuses that name, so that
-every build fails. PoCL 3.0, the version on PyPI, has no setting for the name. It keeps the name in its
-device record, so we point that field at an older CPU whose instructions this one has.
+PoCL picks that library by the CPU's features, but compiles kernels for the name that its LLVM gives the
+CPU. An unknown CPU, such as Zen 5, is `generic`, and every build fails. Zen 4 is taken for Zen 3, which lacks
+the library's AVX-512, and a call of `exp` crashes. There is no setting for the name, so we replace it in
+PoCL's device record.
 """
 
 from __future__ import annotations
 
 import ctypes
 import os
-import sys
+import re
 from pathlib import Path
 from typing import Any
 
-_RECORD_BYTES = 1536  # the field lies well within this much of the record
-_UNKNOWN = b"generic\0"
-_KNOWN_CPUS = {  # newest first, with the features that each needs
+_RECORD_BYTES = 1024  # the field lies well within this much of the record
+_LIBRARY_CPUS = {  # newest first, with the features that each needs
     b"skylake-avx512": {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
     b"haswell": {"avx2", "fma", "bmi2", "f16c", "movbe"},
+    b"sandybridge": {"avx"},
     b"x86-64": set(),
 }
 
 
 def name_the_cpu(device: Any) -> None:
-    """If a PoCL device does not know this CPU, tell it the nearest one that it knows."""
-    if sys.platform != "linux" or not device.version.endswith("x86_64-unknown-linux-gnu-generic"):
+    """Any other device, and any other version of PoCL, is left alone."""
+    named = re.search(r"x86_64-\w+-linux-gnu-(\S+)$", device.version)
+    if not named or not re.search(r"PoCL 3\..*DISTRO", device.platform.version):
         return
     features = set(Path("/proc/cpuinfo").read_text().split())
-    name = next(name for name, needed in _KNOWN_CPUS.items() if needed <= features)
+    name = next(name for name, needed in _LIBRARY_CPUS.items() if needed <= features)
     with open("/proc/self/mem", "rb", buffering=0) as memory:
         for address in range(device.int_ptr, device.int_ptr + _RECORD_BYTES, 8):
             field = ctypes.c_void_p.from_address(address)
-            if _points_at_unknown(memory.fileno(), field.value or 0):
+            if _holds(memory.fileno(), field.value or 0, named[1].encode() + b"\0"):
                 strdup = ctypes.CDLL(None).strdup  # PoCL owns the string, and may free it
                 strdup.restype = ctypes.c_void_p
                 field.value = strdup(name)
                 return
 
 
-def _points_at_unknown(memory: int, address: int) -> bool:
+def _holds(memory: int, address: int, text: bytes) -> bool:
     """Reads through the memory file, where a field that is no pointer gives an error and not a crash."""
     try:
-        return os.pread(memory, len(_UNKNOWN), address) == _UNKNOWN
+        return os.pread(memory, len(text), address) == text
     except (OSError, OverflowError):
         return False

@@ -7,6 +7,7 @@ from nnkit.ops import build
 from nnkit.ops.windows import FIRST, LAST, data_perm, filter_perm
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
+from nnkit.passes.rules.folding import evaluated
 
 rule = family("target")
 _WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
@@ -23,6 +24,16 @@ def channels_last(graph: Neighbourhood, node: Node) -> Answer:
 def channels_first(graph: Neighbourhood, node: Node) -> Answer:
     """Convolutions and pools put channels first, for a backend that asks for it."""
     return _in_layout(node, FIRST)
+
+
+@rule(
+    "transpose",
+    example="(x: f32[n, 600]) { w: f32[600, 600] = const; t = transpose(w, perm=(1, 0)); h = matmul(x, w); "
+    "y = matmul(h, t) }",
+)
+def transpose_weights_once(graph: Neighbourhood, node: Node) -> Answer:
+    """A transposed constant becomes a constant even if it is shared, for a backend that packs its weights."""
+    return evaluated(graph, node, at_any_size=True) if node.inputs[0].is_constant else None
 
 
 def _in_layout(node: Node, layout: str) -> Value | Declined:
