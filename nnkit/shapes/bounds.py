@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TypeAlias
 
-from nnkit.shapes.dim import Atom, Dim, Size, function_atom, product
+from nnkit.shapes.dim import Atom, Dim, Size, function_atom, product, symbol
 
 Interval: TypeAlias = tuple[float, float]  # whole numbers, or an infinity
 Ranges: TypeAlias = Mapping[str, Interval]
@@ -69,6 +69,10 @@ def _substitute_atom(atom: Atom, sizes: Mapping[str, Size], ranges: Ranges) -> S
         return sizes.get(atom.text, atom.dim)
     args = [substitute(arg, sizes, ranges) for arg in atom.args]
     if atom.kind == "floordiv":
+        if ranges and isinstance(divisor := args[1], int) and divisor > 0:
+            most = _floor_ratio(highest(args[0], ranges), divisor)
+            if most < math.inf and most == _floor_ratio(lowest(args[0], ranges), divisor):
+                return int(most)
         # Whatever divides by a size also demands that it is not 0, so that case is refused elsewhere.
         return args[0] // args[1] if args[1] != 0 else 0
     if atom.kind != "broadcast":
@@ -85,6 +89,11 @@ def _lowest(size: Size, ranges: _FrozenRanges, depth: int) -> float:
     if not isinstance(size, Dim):
         return size
     plain = _interval(size, dict(ranges))[0]
+    if plain < 0 and any(len(m) > 1 for m in size.terms):
+        # Counted from their lowest values, symbols cancel in products too: n * n - n at n >= 1.
+        shifts = {name: symbol(name) + int(low) for name, (low, _) in ranges if low > 0}
+        if shifts and all(atom.kind == "symbol" for m in size.terms for atom in m):
+            plain = max(plain, _interval(substitute(size, shifts), {})[0])
     cases = [(m[0], c) for m, c in size.terms.items() if len(m) == 1 and _opens(m[0])]
     if not cases or not depth or sum(map(bool, size.terms)) == 1:
         return plain

@@ -94,6 +94,9 @@ def solve(relation: Relation, ranges: Ranges) -> list[Relation]:
         return [relation]
     terms = {m: c // step for m, c in relation.size.terms.items() if m}
     size = from_terms(terms) + offset // step
+    for atom in () if offset else min(terms):  # a factor of every term that is never 0 changes nothing
+        if size != atom.dim and all(atom in m for m in terms) and lowest(atom.dim, ranges) >= 1:
+            return solve(Relation(size // atom.dim, relation.exact), ranges)
     if relation.exact:
         if lowest(size, ranges) >= 0 or lowest(-size, ranges) >= 0:
             simpler = _solve_one_sided(size if lowest(size, ranges) >= 0 else -size, ranges)

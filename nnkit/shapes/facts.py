@@ -85,6 +85,8 @@ class Facts:
             return bool(options)
         solved = [solve(option, self.ranges) for option in options]
         if len(options) > 1:
+            if self._cover_all_sizes(options):
+                return True
             simplest = (parts[0] if len(parts) == 1 else o for o, parts in zip(options, solved, strict=True))
             self._record(tuple(dict.fromkeys(simplest)), constraint)
             return True
@@ -95,6 +97,14 @@ class Facts:
             if answer is None:
                 self._record((relation,), constraint)
         return True
+
+    def _cover_all_sizes(self, options: list[Relation]) -> bool:
+        """Whether another option holds wherever the first fails, as in `n >= 1 or n == 0`."""
+        first, *others = options
+        if first.exact:
+            return False
+        failing = self.nested()
+        return not failing.assume(Constraint((at_least(-1, first.size),))) or any(map(failing.decide, others))
 
     def _implied(self, relation: Relation) -> bool:
         return (relation,) in self._seen or relation.decide(self.ranges) is True

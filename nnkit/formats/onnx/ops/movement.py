@@ -37,7 +37,7 @@ from nnkit.shapes import (
     same,
 )
 
-_FAR = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
+_FAR = 10**9  # exporters write "to the end" as this, or as the largest int32 or int64
 
 onnx_op("Identity", "movement", any_rank=True)(lambda x: x)
 by_definition("movement", "CenterCropPad")

@@ -14,7 +14,7 @@ from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Value, emit
 from nnkit.ops import build
 from nnkit.ops.define import require_choice, require_rank
-from nnkit.shapes import require_equal
+from nnkit.shapes import require_equal, require_same_shape
 
 Activation = Callable[[Value], Value]
 
@@ -58,6 +58,12 @@ class _Layer:
             require_rank(value, role, 3, 3)
         require_equal(r.shape[2], self.hidden_size or r.shape[2], "R must have hidden_size columns")
         x, *states = (v and build.move_axis(v, self.layout, 0) for v in (x, *initial))
+        for state in filter(None, states):
+            require_same_shape(
+                state.shape,
+                (len(backwards), x.shape[1], r.shape[2]),
+                "an initial state must be [directions, batch, hidden]",
+            )
         zeros = build.full((x.shape[1], r.shape[2]), 0, x.dtype) if None in states else None
         running = (
             []

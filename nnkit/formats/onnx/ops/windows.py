@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.errors import ShapeError
+from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.onnx.dialect import Ints, by_definition, fixed, if_late, ints, onnx_op
 from nnkit.formats.onnx.ops.movement import paired
 from nnkit.formats.onnx.ops.reductions import reduce
@@ -152,6 +152,11 @@ def _max_indices(x: Value, y: Value, windows: Windows, column_major: int) -> Val
 @onnx_op("AveragePool", "pool")
 def average_pool(x: Value, *, count_include_pad: int = 0, **attrs: Any) -> Any:
     windows, asked = _pool_windows(x, **attrs)
+    if count_include_pad and asked != windows.pads and max(windows.dilations) > 1:
+        raise UnsupportedError(
+            "with dilations and count_include_pad, ONNX and ONNX Runtime disagree on whether the cells that "
+            "ceil_mode adds are counted. Export the pool with explicit pads instead of ceil_mode"
+        )
     counted = asked if count_include_pad and any(pair != (0, 0) for pair in asked) else None
     return emit("avg_pool", x, window=windows.window, counted_pads=counted, **windows.attrs)
 
