@@ -54,7 +54,7 @@ def load(
         if kind == "nnk":
             return _reopened(reader.read(source), shapes, inputs, outputs)
         if kind == "tensorflow":  # a GraphDef names no ends of its own
-            graph, inputs, outputs = reader.read(source, inputs, outputs), None, None
+            graph, inputs, outputs = reader.read(source, inputs, outputs, shapes or ()), None, None
         else:
             graph = reader.read(source, signature) if kind == "tflite" else reader.read(source)
         graph = _with_ends(graph, shapes or {}, inputs, outputs)

@@ -6,7 +6,7 @@ A node's first result has the node's name, and the others are `name:1`, `name:2`
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,7 +14,8 @@ from nnkit.errors import FormatError, GraphError, LimitError, UnsupportedError, 
 from nnkit.formats.tensorflow.protos import HOW_TO_FREEZE, Attributes, dtype_of, parse, placeholder, sizes_of
 from nnkit.formats.tf_common.control import Subgraphs
 from nnkit.formats.tf_common.dialect import LOWERINGS, declared_shape, symbol_names
-from nnkit.ir import DTYPES, UNKNOWN, DType, Graph, Names, Node, Origin, Value, assemble, untyped
+from nnkit.ir import DTYPES, UNKNOWN, DType, Graph, Names, Node, Origin, Value, assemble, rebuild, untyped
+from nnkit.ir.cut import with_free_inputs
 
 End: TypeAlias = tuple[str, int]  # a node's name, and which of its results
 
@@ -37,24 +38,45 @@ _USUAL_DTYPES = dict.fromkeys(_BOOLEAN.split(), "bool") | {
 
 
 def read(
-    path: str | Path, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
-) -> Graph:
+    path: str | Path, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None,
+    mentioned: Iterable[str] = (),
+) -> Graph:  # fmt: skip
     """Placeholders are the inputs and unread results the outputs, unless others are named.
 
-    The ends keep the order and the spelling that they are given in. Only what the outputs need is read.
+    The ends keep the order that they are given in. They keep their spelling too, `x` or `x:0`, as do the
+    other names that the caller has `mentioned`. Only what the outputs need is read.
     """
     proto = parse(Path(path))
     sources = _by_name(proto.node)
-    chosen = [*(inputs or ()), *(outputs or ())]
+    chosen = [*mentioned, *(inputs or ()), *(outputs or ())]
     spellings = {_end(name, sources, "The graph is asked for"): name for name in chosen}
-    fed = [_end(name, sources) for name in inputs or ()]
     wanted = [_end(name, sources) for name in outputs] if outputs else _unread(sources)
-    needed = _needed(sources, wanted, set(fed))
     if inputs is None:
-        kept = sources if outputs is None else needed
-        fed = [(name, 0) for name, source in kept.items() if source.op in _PLACEHOLDERS]
-    reader = _Reader(proto)
-    return reader.graph(Path(path).stem, sources, needed, fed, wanted, spellings)
+        fed = _placeholders(_needed(sources, wanted) if outputs else sources)
+    else:
+        fed = [_end(name, sources) for name in inputs]
+    graph = _Reader(proto).graph(Path(path).stem, sources, fed, wanted, spellings)
+    if inner := [end for end in fed if sources[end[0]].op not in _PLACEHOLDERS]:
+        found = _inferred(proto, sources, inner, spellings)
+        typed = [found.get(value.name, value) if value.shape is None else value for value in graph.inputs]
+        graph = assemble(graph.name, typed, graph.spare_constants, graph.nodes, list(map(str, graph.outputs)))
+        return with_free_inputs(graph)
+    return graph
+
+
+def _inferred(
+    proto: Any, sources: Mapping[str, Any], ends: Sequence[End], spellings: Mapping[End, str]
+) -> dict[str, Value]:
+    """The types of the values where a graph is cut, as far as the part that is cut off tells them."""
+    try:
+        before = _Reader(proto).graph("", sources, _placeholders(_needed(sources, ends)), ends, spellings)
+    except UnsupportedError:  # which may be the reason for the cut
+        return {}
+    return {v.name: Value.of(v.name, v.type) for v in rebuild(before).outputs if v.dtype != UNKNOWN}
+
+
+def _placeholders(sources: Mapping[str, Any]) -> list[End]:
+    return [(name, 0) for name, source in sources.items() if source.op in _PLACEHOLDERS]
 
 
 def _by_name(nodes: Sequence[Any]) -> dict[str, Any]:
@@ -99,7 +121,7 @@ def _unread(sources: Mapping[str, Any]) -> list[End]:
     return [(source.name, index) for source in last for index in range(_result_count(source))]
 
 
-def _needed(sources: Mapping[str, Any], wanted: Sequence[End], fed: set[End]) -> dict[str, Any]:
+def _needed(sources: Mapping[str, Any], wanted: Sequence[End], fed: Container[End] = ()) -> dict[str, Any]:
     """The nodes between the ends, in the file's order."""
     seen, waiting = set(), list(wanted)
     while waiting:
@@ -159,12 +181,13 @@ class _Reader:
         self.has_scalar_shapes = not 0 < proto.versions.producer <= 21  # till then, no dims meant any rank
 
     def graph(
-        self, name: str, sources: Mapping[str, Any], needed: Mapping[str, Any], fed: Sequence[End],
+        self, name: str, sources: Mapping[str, Any], fed: Sequence[End],
         wanted: Sequence[End], spellings: Mapping[End, str], prefix: str = "",
     ) -> Graph:  # fmt: skip
         def spelled(end: End) -> str:
             return spellings.get(end) or prefix + (f"{end[0]}:{end[1]}" if end[1] else end[0])
 
+        needed = _needed(sources, wanted, set(fed))
         for source in needed.values():
             _refuse_state(source)
         reads = {name: _operands(source, sources) for name, source in needed.items()}
@@ -223,4 +246,4 @@ class _Reader:
         results = (function.ret[result.name] for result in function.signature.output_arg)
         wanted = [_end(result, sources, f"The function {name!r} returns") for result in results]
         fed = [(argument.name, 0) for argument in arguments]
-        return self.graph(name, sources, _needed(sources, wanted, set(fed)), fed, wanted, {}, f"{name}/")
+        return self.graph(name, sources, fed, wanted, {}, f"{name}/")

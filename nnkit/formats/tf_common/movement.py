@@ -15,6 +15,7 @@ from nnkit.ir import Late, Quantization, Value, axis_from_front, emit, is_intege
 from nnkit.ops import build, partial_sizes, static_sizes
 from nnkit.shapes import (
     Size,
+    at_least,
     broadcast_shapes,
     ceil_div,
     equal,
@@ -23,6 +24,7 @@ from nnkit.shapes import (
     require,
     require_at_least,
     require_equal,
+    slice_span,
 )
 
 movement = functools.partial(lowers, "movement")
@@ -162,7 +164,10 @@ def strided_slice(
             open_start, open_stop = begin_mask >> i & 1, end_mask >> i & 1
             if (start is None and (offset or not open_start)) or (stop is None and not open_stop):
                 raise Late
-            stop = None if open_stop else stop + start if offset else stop
+            if offset and not open_stop:  # the end counts from the start
+                stop += slice_span(x.shape[axis], start, None, step)[0]
+                open_stop = known(at_least(stop, 0)) is False
+            stop = None if open_stop else stop
             start = None if open_start else start
             if (start or None, stop, step) != (None, None, 1):
                 x = build.slice_axis(x, axis, start, stop, step)

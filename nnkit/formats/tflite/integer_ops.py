@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tf_common import arithmetic
+from nnkit.formats.tf_common import arithmetic, spatial
 from nnkit.formats.tf_common.dialect import LOWERINGS
 from nnkit.formats.tf_common.spatial import LONGEST_TABLE, resized_space
 from nnkit.formats.tflite.dispatch import integer_kernel
@@ -55,7 +55,7 @@ def squared_difference(a: Value, b: Value, *, out: Value) -> Any:
 
 @integer_kernel("MUL")
 def mul(a: Value, b: Value, *, out: Value, fused_activation_function: str = "NONE") -> Any:
-    rescaling = factors(_scale(a) * _scale(b) / _scale(out))
+    rescaling = factors(float(_scale(a)) * float(_scale(b)) / float(_scale(out)))
     return emit("requantize", centred(a) * centred(b), rescaling, **coded_as(out, fused_activation_function))
 
 
@@ -128,9 +128,12 @@ integer_kernel("SUM")(functools.partial(_total, False))
 def resize_bilinear(
     x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
-    """Positions and weights have 10 bits after the point."""
+    """Positions and weights have 10 bits after the point. For uint8 they are floats."""
     if x.dtype == np.uint8:
-        return None
+        reals = spatial.resize_bilinear(
+            x, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers
+        )
+        return build.cast(reals + 0.5, x.dtype)
     sizes = resized_space(x, size)
     if not all(type(n) is int for n in (*x.shape[1:3], *sizes)):
         raise Late((x.shape[0], *sizes, x.shape[3]))

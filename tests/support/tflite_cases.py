@@ -1,0 +1,389 @@
+"""One or more small operators for every TensorFlow Lite op, over its options and dtypes."""
+
+import itertools
+
+import numpy as np
+
+from tests.support.tflite import (
+    RELU,
+    RELU6,
+    RELU_N1_TO_1,
+    SAME,
+    TANH,
+    VALID,
+    Operator,
+    Tensor,
+    const,
+    filled,
+    table,
+)
+
+FLOAT_CASES, INTEGER_CASES = [], []
+BOOLS = (False, True)
+
+
+def f32(*shape, **fields):
+    return Tensor(shape, **fields)
+
+
+def i32(*shape, span=(-9, 10)):
+    return Tensor(shape, "int32", span=span)
+
+
+def bits(*shape):
+    return Tensor(shape, "bool")
+
+
+def positive(*shape):
+    return f32(*shape, span=(0.1, 4))
+
+
+def weights(*shape):
+    return filled(f32(*shape, span=(-1, 1)))
+
+
+def case(op, inputs, kind=None, out="float32", cases=FLOAT_CASES, **options):
+    outputs = [
+        Tensor(dtype=t) if isinstance(t, str) else t for t in (out if isinstance(out, list) else [out])
+    ]
+    cases.append(Operator(op, inputs, outputs, kind and table(f"{kind}Options", **options)))
+
+
+def window(padding=SAME, strides=(1, 1), activation=0):
+    return {
+        "padding": padding,
+        "strideH": strides[0],
+        "strideW": strides[1],
+        "fusedActivationFunction": activation,
+    }
+
+
+WINDOWS = [
+    window(),
+    window(SAME, (2, 3), RELU6),
+    window(VALID, (2, 1), RELU),
+    window(VALID, (1, 1), RELU_N1_TO_1),
+]
+DILATED = {**window(), "dilationHFactor": 2, "dilationWFactor": 3}
+RESIZES = [{}, {"alignCorners": True}, {"halfPixelCenters": True}]
+COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+
+for op in (
+    "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC LOG_SOFTMAX NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND "
+    "SIGN SIN SQUARE TANH ZEROS_LIKE"
+).split():
+    case(op, [f32(-1, 7)])
+for op in ("LOG", "SQRT", "RSQRT"):
+    case(op, [positive(-1, 7)])
+for op, activation in itertools.product(("ADD", "SUB", "MUL", "DIV"), (0, RELU, RELU6)):
+    case(op, [f32(-1, 3, 4), f32(3, 1)], op.title(), fusedActivationFunction=activation)
+    case(op, [i32(3, 4), i32(4, span=(1, 5))], op.title(), "int32", fusedActivationFunction=activation)
+for op in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD", "PRELU"):
+    case(op, [f32(2, 3, 4), f32(3, 1)])
+for op in ("FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR"):
+    case(op, [i32(12), const([3, -3, 2] * 4)], out="int32")
+for op in COMPARISONS:
+    case(op, [i32(5, 6, span=(0, 3)), i32(6, span=(0, 3))], out="bool")
+for op in ("LOGICAL_AND", "LOGICAL_OR"):
+    case(op, [bits(4, 4), bits(4)], out="bool")
+case("LOGICAL_NOT", [bits(6)], out="bool")
+case("POW", [positive(3, 4), f32(4)])
+case("ADD_N", [f32(3), f32(3), f32(3)])
+case("SELECT", [bits(3), f32(3, 3), f32(3, 3)])
+case("SELECT_V2", [bits(3), f32(3, 3), f32(3, 1)])
+case("LEAKY_RELU", [f32(9)], "LeakyRelu", alpha=0.3)
+case("SOFTMAX", [f32(-1, 5)], "Softmax", beta=0.7)
+case("L2_NORMALIZATION", [f32(2, 5)], "L2Norm")
+case(
+    "LOCAL_RESPONSE_NORMALIZATION",
+    [f32(1, 2, 3, 7)],
+    "LocalResponseNormalization",
+    radius=2,
+    bias=2,
+    alpha=0.3,
+    beta=0.6,
+)
+case("FAKE_QUANT", [f32(50)], "FakeQuant", min=-1.1, max=2.9, numBits=4)
+case("DEQUANTIZE", [Tensor((5,), "float16")])
+for dtype in ("int32", "int64", "bool", "float16"):
+    case("CAST", [f32(9)], out=dtype)
+for flag in BOOLS:
+    case("GELU", [f32(9)], "Gelu", approximate=flag)
+    for op in ("SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"):
+        case(op, [f32(-1, 3, 4), const([-1, 0, 2])], "Reducer", keepDims=flag)
+    for op in ("REDUCE_ANY", "REDUCE_ALL"):
+        case(op, [bits(6, 2), const(1)], "Reducer", "bool", keepDims=flag)
+    for other in BOOLS:
+        case("CUMSUM", [f32(3, 4), const(-1)], "Cumsum", exclusive=flag, reverse=other)
+        case("BATCH_MATMUL", [f32(2, 1, 4, 4), f32(3, 4, 4)], "BatchMatMul", adjX=flag, adjY=other)
+    case("MIRROR_PAD", [f32(3, 4), const([[1, 2], [2, 0]])], "MirrorPad", mode=int(flag))
+    case("FULLY_CONNECTED", [f32(-1, 3, 4), weights(5, 4), weights(5)], "FullyConnected", keepNumDims=flag)
+case("FULLY_CONNECTED", [f32(2, 2, 2), f32(5, 4), None], "FullyConnected", fusedActivationFunction=RELU)
+case("ARG_MAX", [f32(3, 4), const(-1)], "ArgMax", "int64", outputType=4)
+case("ARG_MIN", [f32(3, 4), const([0])], "ArgMin", "int32", outputType=2)
+case("TOPK_V2", [f32(-1, 6), const(3)], out=["float32", "int32"])
+case("TOPK_V2", [f32(2, 6), i32(span=(1, 4))], out=["float32", "int32"])
+
+for options in WINDOWS:
+    case("AVERAGE_POOL_2D", [f32(-1, 7, 8, 2)], "Pool2D", filterHeight=3, filterWidth=2, **options)
+    case("MAX_POOL_2D", [f32(1, -1, 8, 2)], "Pool2D", filterHeight=2, filterWidth=3, **options)
+for options in (*WINDOWS, DILATED):
+    case("CONV_2D", [f32(-1, 7, 8, 3), weights(4, 3, 2, 3), weights(4)], "Conv2D", **options)
+    case(
+        "DEPTHWISE_CONV_2D",
+        [f32(1, 7, 8, 3), weights(1, 3, 2, 6), weights(6)],
+        "DepthwiseConv2D",
+        depthMultiplier=2,
+        **options,
+    )
+case("CONV_2D", [f32(1, -1, -1, 4), weights(6, 3, 3, 2), weights(6)], "Conv2D", **window(SAME, (2, 2)))
+case(
+    "CONV_3D",
+    [f32(1, 4, 5, 6, 2), weights(2, 3, 2, 2, 3), weights(3)],
+    "Conv3D",
+    strideD=2,
+    **window(SAME, (1, 2), RELU),
+)
+SPREADS = [((1, 8, 7, 3), window(SAME, (2, 2))), ((1, 10, 12, 3), window(VALID, (2, 3), RELU))]
+for shape, options in SPREADS:
+    case(
+        "TRANSPOSE_CONV",
+        [const(shape), weights(3, 3, 3, 2), f32(1, 4, 4, 2), weights(3)],
+        "TransposeConv",
+        **options,
+    )
+for options, size in itertools.product(RESIZES, ([7, 10], [2, 1], [41, 23])):
+    case("RESIZE_BILINEAR", [f32(-1, 4, 6, 2), const(size)], "ResizeBilinear", **options)
+    case("RESIZE_NEAREST_NEIGHBOR", [f32(1, 2, 14, 2), const(size)], "ResizeNearestNeighbor", **options)
+case("RESIZE_BILINEAR", [f32(1, 4, 6, 2), i32(2, span=(2, 9))], "ResizeBilinear")
+
+case("RESHAPE", [f32(-1, 3, 4), const([-1, 6])])
+case("RESHAPE", [f32(2, 6)], "Reshape", newShape=[3, -1])
+case("SQUEEZE", [f32(1, 3, 1)], "Squeeze")
+case("SQUEEZE", [f32(1, -1, 1)], "Squeeze", squeezeDims=[-1])
+case("EXPAND_DIMS", [f32(-1, 3), const(-1)])
+case("TRANSPOSE", [f32(-1, 3, 4), const([2, 0, 1])])
+case("CONCATENATION", [f32(2, -1), f32(2, 3)], "Concatenation", axis=-1)
+case("PACK", [f32(2, 3), f32(2, 3)], "Pack", valuesCount=2, axis=1)
+case("UNPACK", [f32(-1, 2)], "Unpack", ["float32"] * 2, num=2, axis=-1)
+case("SPLIT", [const(1), f32(-1, 6)], "Split", ["float32"] * 3, numSplits=3)
+case("SPLIT_V", [f32(2, 6), const([1, -1, 2]), const(-1)], "SplitV", ["float32"] * 3, numSplits=3)
+case("SLICE", [f32(-1, 6), const([1, 2]), const([-1, 3])])
+case("SLICE", [f32(5, 6), i32(2, span=(0, 3)), const([2, 3])])
+case("SLICE", [f32(5, 6), i32(2, span=(0, 3)), const([2, -1])])
+for masks in (
+    {}, {"beginMask": 1, "endMask": 6}, {"shrinkAxisMask": 1}, {"newAxisMask": 2}, {"ellipsisMask": 1},
+    {"ellipsisMask": 2, "newAxisMask": 1},
+):  # fmt: skip
+    case(
+        "STRIDED_SLICE",
+        [f32(4, 5, 6, 3), const([1, -1, 0]), const([2, -4, 2]), const([1, -2, 1])],
+        "StridedSlice",
+        **masks,
+    )
+case("STRIDED_SLICE", [f32(6, 2), i32(1, span=(0, 3)), const([5]), const([1])], "StridedSlice")
+for begin, length, step in ((1, 2, 1), (-2, 2, 1), (-1, -4, -2)):
+    case(
+        "STRIDED_SLICE", [f32(8), const([begin]), const([length]), const([step])], "StridedSlice", offset=True
+    )
+case("REVERSE_V2", [f32(3, 4), const([1])])
+case("TILE", [f32(-1, 3), const([2, 3])])
+case("BROADCAST_TO", [f32(3, 1), const([2, 3, 4])])
+case("BROADCAST_ARGS", [const([3, 1]), const([2, 1, 4])], out="int32")
+case("PAD", [f32(-1, 3), const([[1, 0], [2, 1]])])
+case("PADV2", [f32(2, 3), const([[1, 0], [2, 1]]), const(1.5)])
+case("DEPTH_TO_SPACE", [f32(-1, 2, 3, 8)], "DepthToSpace", blockSize=2)
+case("SPACE_TO_DEPTH", [f32(-1, 4, 6, 2)], "SpaceToDepth", blockSize=2)
+case("SPACE_TO_BATCH_ND", [f32(-1, 3, 5, 2), const([2, 3]), const([[1, 0], [0, 1]])])
+case("BATCH_TO_SPACE_ND", [f32(12, 2, 3, 2), const([2, 3]), const([[1, 0], [0, 2]])])
+case("SHAPE", [f32(-1, 3)], "Shape", "int32", outType=2)
+case("RANK", [f32(2, 3)], out="int32")
+case("FILL", [const([2, 3]), f32()])
+case("FILL", [i32(2, span=(1, 4)), const(2.0)])
+case("RANGE", [const(7), const(-3), const(-3)], out="int32")
+case("RANGE", [const(0.5), f32(span=(3, 4)), const(0.25)])
+for axis, batch_dims in ((0, 0), (-1, 0), (1, 1), (2, 1), (2, -1)):
+    case("GATHER", [f32(2, 3, 4), i32(2, 5, span=(0, 2))], "Gather", axis=axis, batchDims=batch_dims)
+case("GATHER_ND", [f32(3, 4, 2), i32(5, 2, span=(0, 3))])
+case("SCATTER_ND", [i32(6, 1, span=(0, 3)), f32(6, 2), const([4, 2])])
+case("WHERE", [bits(3, 4)], out="int64")
+case("EMBEDDING_LOOKUP", [i32(-1, span=(0, 5)), weights(5, 3)])
+case("DYNAMIC_UPDATE_SLICE", [f32(4, 5, 2), f32(2, 3, 2), i32(3, span=(-1, 5))])
+for axis in (-1, 0):
+    case("ONE_HOT", [i32(2, 3, span=(-1, 5)), const(4), const(2.0), const(-1.0)], "OneHot", axis=axis)
+
+
+def int8_weights(*shape, axis=None, seed=0):
+    scale = 0.004 if axis is None else np.linspace(0.002, 0.006, shape[axis])
+    return filled(Tensor(shape, "int8", scale, axis=axis or 0, span=(-127, 128)), seed)
+
+
+# int8 weights under float activations
+for axis in (None, 0):
+    case("CONV_2D", [f32(2, 5, 5, 4), int8_weights(4, 3, 3, 4, axis=axis), weights(4)], "Conv2D", **window())
+    case("EMBEDDING_LOOKUP", [i32(4, span=(0, 5)), int8_weights(5, 3, axis=axis)])
+    for flag in BOOLS:
+        case(
+            "FULLY_CONNECTED",
+            [f32(3, 8), int8_weights(5, 8, axis=axis), weights(5)],
+            "FullyConnected",
+            asymmetricQuantizeInputs=flag,
+        )
+for flag in BOOLS:
+    case("BATCH_MATMUL", [f32(2, 3, 8), int8_weights(8, 4)], "BatchMatMul", asymmetricQuantizeInputs=flag)
+case(
+    "DEPTHWISE_CONV_2D",
+    [f32(2, 5, 5, 4), int8_weights(1, 3, 3, 4, axis=3), weights(4)],
+    "DepthwiseConv2D",
+    depthMultiplier=1,
+    **window(),
+)
+case(
+    "TRANSPOSE_CONV",
+    [const([1, 8, 7, 3]), int8_weights(3, 3, 3, 2, axis=0), f32(1, 4, 4, 2), weights(3)],
+    "TransposeConv",
+    **window(SAME, (2, 2)),
+)
+
+for time_major, is_hybrid in itertools.product(BOOLS, BOOLS):
+    matrices = [
+        int8_weights(4, width, seed=i) if is_hybrid else filled(f32(4, width, span=(-1, 1)), i)
+        for i, width in enumerate([5] * 4 + [4] * 4)
+    ]
+    biases = [filled(f32(4), seed) for seed in range(4)]
+    state = [f32(3 if time_major else 2, 4, fields={"isVariable": True}) for _ in range(2)]
+    operands = [f32(2, 3, 5), *matrices, None, None, None, *biases, None, None, *state]
+    case(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        operands,
+        "UnidirectionalSequenceLSTM",
+        fusedActivationFunction=TANH,
+        timeMajor=time_major,
+        cellClip=0.8,
+    )
+
+
+def integer_cases(dtype):
+    """`scale` and `zero` are given for int8, and adapted to the dtype."""
+
+    def q(*shape, scale=0.043, zero=-9, **fields):
+        zero = {"int8": zero, "uint8": zero + 128, "int16": 0}[dtype]
+        return Tensor(shape, dtype, scale / 256 if dtype == "int16" else scale, zero, **fields)
+
+    def coded(op, inputs, kind=None, out=None, only=None, **options):
+        if only is None or dtype in only.split():
+            case(op, inputs, kind, out or q(scale=0.061, zero=5), INTEGER_CASES, **options)
+
+    def layer(x, *shape, axis=None):
+        """A filter and its bias."""
+        w = int8_weights(*shape, axis=axis)
+        if dtype == "uint8":
+            w = filled(Tensor(shape, dtype, 0.004, 119))
+        wide = "int64" if dtype == "int16" else "int32"
+        return w, filled(
+            Tensor((shape[axis or 0],), wide, np.float32(w.scale) * np.float32(x.scale), span=(-4000, 4000))
+        )
+
+    for options in (*WINDOWS, DILATED):
+        x = q(-1, 7, 8, 3)
+        coded("CONV_2D", [x, *layer(x, 4, 3, 2, 3, axis=0)], "Conv2D", **options)
+        for multiplier in (1, 2):
+            coded(
+                "DEPTHWISE_CONV_2D",
+                [x, *layer(x, 1, 3, 2, 3 * multiplier, axis=3)],
+                "DepthwiseConv2D",
+                depthMultiplier=multiplier,
+                **options,
+            )
+    x = q(1, 4, 4, 600)
+    coded("CONV_2D", [x, *layer(x, 8, 3, 3, 600, axis=0)], "Conv2D", q(scale=0.9), **window())
+    coded("CONV_2D", [x, *layer(x, 8, 1, 1, 300, axis=0)], "Conv2D", q(scale=0.3), **window())
+    x = q(1, 4, 4, 2)
+    for shape, options in SPREADS:
+        w, b = layer(x, 3, 3, 3, 2, axis=0)
+        coded("TRANSPOSE_CONV", [const(shape), w, x, b], "TransposeConv", **options)
+    for axis, keep in itertools.product((None, 0), BOOLS):
+        x = q(-1, 40, 12)
+        coded(
+            "FULLY_CONNECTED",
+            [x, *layer(x, 50, 12, axis=axis)],
+            "FullyConnected",
+            keepNumDims=keep,
+            fusedActivationFunction=int(keep),
+        )
+    coded(
+        "BATCH_MATMUL",
+        [q(2, 30, 6), q(40, 6, scale=0.01, zero=3)],
+        "BatchMatMul",
+        only="int8 int16",
+        adjY=True,
+    )
+    for op, options in itertools.product(("AVERAGE_POOL_2D", "MAX_POOL_2D"), WINDOWS):
+        coded(op, [q(2, 7, 8, 9)], "Pool2D", q(), filterHeight=3, filterWidth=2, **options)
+    for op, activation in itertools.product(("ADD", "SUB", "MUL"), (0, RELU6)):
+        options = {"fusedActivationFunction": activation} | ({} if op == "MUL" else {"potScaleInt16": False})
+        coded(op, [q(-1, 60, 50), q(60, 1, scale=0.02, zero=17)], op.title(), **options)
+    coded(
+        "SQUARED_DIFFERENCE",
+        [q(60, 50), q(50, scale=0.02, zero=17)],
+        out=q(scale=0.2, zero=-128),
+        only="int8",
+    )
+    coded("PRELU", [q(60, 50), filled(q(50, scale=0.007, zero=3))], only="int8 uint8")
+    coded("LEAKY_RELU", [q(3000)], "LeakyRelu", alpha=0.3)
+    for op in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH"):
+        coded(
+            op,
+            [q(3000)],
+            out=q(scale=0.031, zero=-70),
+            only=None if op in ("RELU", "RELU6") else "int8 uint8",
+        )
+    coded("HARD_SWISH", [q(3000, scale=0.004)], out=q(scale=0.002), only="int8")
+    for op in ("ELU", "EXP", "ABS"):
+        coded(op, [q(3000)], only="int8")
+    for op in ("LOG", "RSQRT", "SQRT"):
+        coded(op, [q(3000, zero=-128, span=(-127, 128))], out=q(scale=0.02), only="int8")
+    for flag in BOOLS:
+        coded("GELU", [q(3000)], "Gelu", only="int8 uint8", approximate=flag)
+        coded("MEAN", [q(-1, 5, 7, 200), const([1, 2])], "Reducer", q(scale=0.013), keepDims=flag)
+        coded("MEAN", [q(200, -1), const(-1)], "Reducer", q(), keepDims=flag)
+        coded("SUM", [q(200, 5), const(1)], "Reducer", keepDims=flag)
+    coded("REDUCE_MAX", [q(20, 5), const(1)], "Reducer", q())
+    coded("LOGISTIC", [q(3000)], out=q(scale=1 / 256, zero=-128), only="int8 uint8")
+    coded("TANH", [q(3000)], out=q(scale=1 / 128, zero=0), only="int8 uint8")
+    for scale, beta in ((0.043, 1), (0.3, 1), (0.01, 0.5)):
+        coded(
+            "SOFTMAX",
+            [q(400, 9, scale=scale)],
+            "Softmax",
+            q(scale=1 / 256, zero=-128),
+            "int8 uint8",
+            beta=beta,
+        )
+    coded("LOG_SOFTMAX", [q(40, 9)], out=q(scale=1 / 16, zero=127), only="int8")
+    coded("L2_NORMALIZATION", [q(40, 9)], "L2Norm", q(scale=1 / 128, zero=0), only="int8 uint8")
+    for op in COMPARISONS:
+        coded(op, [q(60, 1), q(50, scale=0.02, zero=17)], out="bool", only="int8 uint8")
+    for options in RESIZES:
+        coded("RESIZE_BILINEAR", [q(1, 4, 6, 9), const([7, 15])], "ResizeBilinear", q(), **options)
+        coded(
+            "RESIZE_NEAREST_NEIGHBOR",
+            [q(1, 4, 6, 2), const([7, 15])],
+            "ResizeNearestNeighbor",
+            q(),
+            **options,
+        )
+    coded("CONCATENATION", [q(300), q(300, scale=0.02, zero=17)], "Concatenation", only="uint8")
+    coded("CONCATENATION", [q(3), q(4)], "Concatenation", q())
+    coded("MAXIMUM", [q(9), q(9)], out=q())
+    coded("PAD", [q(2, 3), const([[1, 0], [2, 1]])], out=q())
+    coded("SPACE_TO_BATCH_ND", [q(1, 3, 5, 2), const([2, 3]), const([[1, 0], [0, 1]])], out=q(), only="int8")
+    coded("ARG_MAX", [q(3, 40), const(1)], "ArgMax", "int32", only="int8 uint8", outputType=2)
+    coded("QUANTIZE", [f32(3000, span=(-9, 9))])
+    coded("QUANTIZE", [const(np.arange(-20, 20) / 4)], out=q(scale=0.5))  # ties
+    coded("QUANTIZE", [q(3000)], out=Tensor((), "int8", 0.05, 3))
+    coded("DEQUANTIZE", [q(300)], out="float32")
+
+
+for dtype in ("int8", "uint8", "int16"):
+    integer_cases(dtype)

@@ -1,0 +1,271 @@
+"""Every op against TensorFlow itself. These are skipped unless TensorFlow is installed."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+tf = pytest.importorskip("tensorflow")
+pytest.importorskip("tensorboard")
+
+
+import nnkit as nk
+from nnkit.formats.tf_common.dialect import LOWERINGS
+from tests.support.results import assert_close, evaluated
+
+raw = tf.raw_ops
+rng = np.random.default_rng(0)
+CASES = []
+BOOLS = (False, True)
+
+
+def f32(*shape, low=-4):
+    return rng.uniform(low, 4, shape).astype(np.float32)
+
+
+def i32(*shape, low=-9, high=10):
+    return rng.integers(low, high, shape).astype(np.int32)
+
+
+def bits(*shape):
+    return rng.random(shape) < 0.5
+
+
+def case(op, *arrays, build=None, expect=None, **attrs):
+    """The arrays are fed to the op's first arguments, and the rest are constants. `build` does otherwise."""
+    if build is None:
+        function = getattr(raw, op)
+        names = [name for name in function.__wrapped__.__code__.co_varnames if name not in attrs]
+
+        def build(*xs):
+            return function(**dict(zip(names, xs, strict=False)), **attrs)
+
+    CASES.append(pytest.param(op, arrays, build, expect or build, id=op))
+
+
+def nchw(op, x, *rest, **attrs):
+    """TensorFlow's CPU kernels may lack channels first, so the expected result is found channels last."""
+
+    def first(entries):
+        return [entries[0], entries[3], *entries[1:3]]
+
+    moved = {
+        key: first(v) if key in ("strides", "ksize", "dilations", "input_sizes") else v
+        for key, v in attrs.items()
+    }
+    case(op, x, *rest, **attrs)
+    last = CASES[-1].values[2]
+    case(
+        op, x.transpose(0, 3, 1, 2), *rest, data_format="NCHW", **moved,
+        expect=lambda x, *rest: tf.transpose(last(tf.transpose(x, (0, 2, 3, 1)), *rest), (0, 3, 1, 2)),
+    )  # fmt: skip
+
+
+for op in (
+    "Abs Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity LogSoftmax Neg OnesLike PreventGradient Rank "
+    "Reciprocal Relu Relu6 Rint Round Selu Shape Sigmoid Sign Sin Sinh Size Snapshot Softmax Softplus Softsign "
+    "Square StopGradient Tan Tanh ZerosLike"
+).split():
+    case(op, f32(3, 7))
+for op in ("Log", "Log1p", "Sqrt", "Rsqrt", "Asin", "Acos"):
+    case(op, f32(3, 7, low=0.1) / 4)
+for op in ("IsNan", "IsFinite"):
+    case(op, np.array([1, np.nan, np.inf, -np.inf], np.float32))
+for op in "Add AddV2 Sub Mul Div RealDiv Maximum Minimum SquaredDifference FloorDiv FloorMod".split():
+    case(op, f32(2, 3, 4), f32(3, 1))
+for op in "Div FloorDiv FloorMod BitwiseAnd BitwiseOr BitwiseXor Equal NotEqual Less LessEqual Greater GreaterEqual".split():
+    case(op, i32(20, 3), np.array([3, -3, 2], np.int32))
+for op in ("LogicalAnd", "LogicalOr"):
+    case(op, bits(4, 4), bits(4))
+case("LogicalNot", bits(5))
+case("DivNoNan", f32(3), np.array([2, 0, -1], np.float32))
+case("Pow", f32(3, 4, low=0.1), f32(4))
+case("ClipByValue", f32(9), clip_value_min=-1.0, clip_value_max=2.0)
+case("Select", bits(3), f32(3, 3), f32(3, 3))
+case("SelectV2", bits(3), f32(3, 3), f32(3, 1))
+case("LeakyRelu", f32(9), alpha=0.3)
+case("CheckNumerics", f32(3), message="")
+case("EnsureShape", f32(2, 3), shape=[None, 3])
+case("PlaceholderWithDefault", f32(2), shape=[2])
+case("AddN", f32(3), f32(3), build=lambda a, b: raw.AddN(inputs=[a, b, a]))
+case("IdentityN", f32(3), i32(2), build=lambda a, b: raw.IdentityN(input=[a, b]))
+case("LRN", f32(2, 2, 3, 7), depth_radius=2, bias=2, alpha=0.3, beta=0.6)
+case("LRN", f32(2, 2, 3, 7))
+for dtype in (tf.int32, tf.int64, tf.bool, tf.float16, tf.float64):
+    case("Cast", f32(9), DstT=dtype)
+for flag in BOOLS:
+    case("FakeQuantWithMinMaxVars", f32(99), min=-1.1, max=2.9, num_bits=4, narrow_range=flag)
+    case("FakeQuantWithMinMaxArgs", f32(99), min=0.5, max=3, narrow_range=flag)
+    for op in ("Sum", "Mean", "Prod", "Max", "Min"):
+        case(op, f32(2, 3, 4), axis=[-1, 0], keep_dims=flag)
+    for op in ("Any", "All"):
+        case(op, bits(6, 2), axis=1, keep_dims=flag)
+    for other in BOOLS:
+        case("Cumsum", f32(3, 4), axis=-1, exclusive=flag, reverse=other)
+        case("MatMul", f32(4, 4), f32(4, 4), transpose_a=flag, transpose_b=other)
+        case("BatchMatMulV2", f32(2, 1, 4, 4), f32(3, 4, 4), adj_x=flag, adj_y=other)
+case("FakeQuantWithMinMaxVarsPerChannel", f32(30, 2), min=[-1.0, -3.0], max=[2.0, 1.0])
+case("Mean", i32(3, 5), axis=1)
+case("Sum", f32(3, 5), axis=np.zeros(0, np.int32))
+case("Sum", f32(3, 5), np.array(1, np.int32))
+case("BatchMatMul", f32(2, 3, 4), f32(2, 4, 5))
+for equation in ("abc,cd->abd", "...c,cd->d..."):
+    case("Einsum", f32(2, 3, 4), f32(4, 5), build=lambda *xs, e=equation: raw.Einsum(inputs=xs, equation=e))
+case("ArgMax", f32(3, 4), dimension=-1)
+case("ArgMin", f32(3, 4), dimension=0, output_type=tf.int32)
+case("TopKV2", f32(2, 6), k=3)
+case("MatrixBandPart", f32(2, 4, 5), num_lower=1, num_upper=-1)
+case("MatrixBandPart", f32(4, 4), num_lower=0, num_upper=2)
+
+for padding, strides in itertools.product(("SAME", "VALID"), ([1, 1, 1, 1], [1, 2, 2, 1])):
+    common = {"strides": strides, "padding": padding}
+    nchw("Conv2D", f32(2, 7, 8, 3), filter=f32(3, 2, 3, 4), **common)
+    nchw("DepthwiseConv2dNative", f32(2, 7, 8, 3), filter=f32(3, 2, 3, 2), **common)
+    for op in ("MaxPool", "AvgPool"):
+        nchw(op, f32(2, 7, 8, 3), ksize=[1, 3, 2, 1], **common)
+    size = {"SAME": (8, 4), "VALID": (6, 3)}[padding][strides[1] - 1]
+    nchw(
+        "Conv2DBackpropInput",
+        f32(2, size, size, 4),
+        input_sizes=[2, 8, 8, 3],
+        filter=f32(3, 3, 3, 4),
+        **common,
+    )
+ONES = [1, 1, 1, 1]
+EXPLICIT = {"strides": ONES, "padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 2, 0, 1, 0, 0]}
+nchw("Conv2D", f32(2, 7, 8, 3), f32(3, 2, 3, 4), strides=ONES, padding="SAME", dilations=[1, 2, 3, 1])
+case("Conv2D", f32(2, 7, 8, 4), filter=f32(3, 3, 2, 6), **EXPLICIT)
+case("MaxPool", f32(2, 7, 8, 4), ksize=[1, 3, 3, 1], **EXPLICIT)
+VOLUME = {"strides": [1, 2, 1, 2, 1], "padding": "SAME"}
+case("Conv3D", f32(2, 4, 5, 6, 2), filter=f32(2, 3, 2, 2, 3), **VOLUME)
+case(
+    "Conv3DBackpropInputV2",
+    f32(2, 2, 5, 3, 3),
+    input_sizes=[2, 4, 5, 6, 2],
+    filter=f32(2, 3, 2, 2, 3),
+    **VOLUME,
+)
+for op in ("MaxPool3D", "AvgPool3D"):
+    case(op, f32(2, 4, 5, 6, 2), ksize=[1, 2, 3, 2, 1], **VOLUME)
+nchw("BiasAdd", f32(2, 3, 3, 3), f32(3))
+for op, training, layout in itertools.product(
+    ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), BOOLS, ("NHWC", "NCHW")
+):
+    attrs = {"scale": f32(3), "offset": f32(3), "mean": f32(3), "variance": f32(3, low=0.1), "epsilon": 0.1}
+    attrs |= {"is_training": training, "data_format": layout}
+    normalise = functools.partial(getattr(raw, op), **attrs)
+    case(op, f32(2, 3, 3, 3), build=lambda x, normalise=normalise: normalise(x=x)[0])
+for op, size in itertools.product(("ResizeBilinear", "ResizeNearestNeighbor"), ([7, 10], [2, 1], [41, 23])):
+    for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+        case(op, f32(2, 2, 14, 2), size=size, **options)
+case("ResizeBilinear", i32(1, 4, 6, 2), np.array([5, 3], np.int32))
+
+case("Reshape", f32(2, 3, 4), shape=[-1, 6])
+case("Reshape", f32(2, 3, 4), np.array([4, -1], np.int32))
+case("Reshape", f32(2, 3, 4), build=lambda x: tf.reshape(x, [tf.shape(x)[0], -1]))
+case("Squeeze", f32(1, 3, 1))
+case("Squeeze", f32(2, 3, 1), axis=[-1])
+case("ExpandDims", f32(2, 3), axis=-1)
+case("Transpose", f32(2, 3, 4), perm=[2, 0, 1])
+case("ConcatV2", f32(2, 3), f32(4, 3), build=lambda *xs: raw.ConcatV2(values=xs, axis=-2))
+case("Concat", f32(2, 3), f32(4, 3), build=lambda *xs: raw.Concat(concat_dim=0, values=xs))
+case("Pack", f32(2, 3), f32(2, 3), build=lambda *xs: raw.Pack(values=xs, axis=-1))
+case("Unpack", f32(3, 2), num=2, axis=-1)
+case("Split", f32(2, 6), axis=1, num_split=3)
+case("SplitV", f32(2, 6), size_splits=[1, -1, 2], axis=-1, num_split=3)
+case("Slice", f32(3, 6), begin=[1, 2], size=[-1, 3])
+case("Slice", f32(5, 6), i32(2, low=0, high=3), size=[2, 3])
+for _ in range(60):
+    masks = {f"{name}_mask": int(rng.integers(8)) for name in ("begin", "end", "new_axis", "shrink_axis")}
+    masks["ellipsis_mask"] = int(rng.choice([0, 1, 2, 4]))
+    steps = [1 if masks["shrink_axis_mask"] >> i & 1 else int(rng.choice([1, 2, -1, -2])) for i in range(3)]
+    case("StridedSlice", f32(4, 5, 6, 4), begin=i32(3, low=-4, high=4), end=i32(3), strides=steps, **masks)
+case("StridedSlice", f32(6, 2), np.array(-2, np.int32), build=lambda x, i: (x[i], x[i:]))
+case("ReverseV2", f32(3, 4), axis=[1, 0])
+case("Tile", f32(2, 3), multiples=[2, 3])
+case("BroadcastTo", f32(3, 1), shape=[2, 3, 4])
+case("BroadcastArgs", np.array([3, 1], np.int32), s1=[2, 1, 4])
+case("Pad", f32(2, 3), paddings=[[1, 0], [2, 1]])
+case("PadV2", f32(2, 3), f32(), paddings=[[1, 0], [2, 1]])
+for mode in ("REFLECT", "SYMMETRIC"):
+    case("MirrorPad", f32(3, 4), paddings=[[1, 2], [2, 0]], mode=mode)
+nchw("DepthToSpace", f32(2, 2, 3, 8), block_size=2)
+nchw("SpaceToDepth", f32(2, 4, 6, 2), block_size=2)
+case("SpaceToBatchND", f32(2, 3, 5, 2), block_shape=[2, 3], paddings=[[1, 0], [0, 1]])
+case("BatchToSpaceND", f32(12, 2, 3, 2), block_shape=[2], crops=[[1, 0]])
+case("Fill", f32(), dims=[2, 3])
+case("Range", f32(3), build=lambda x: tf.range(1, 4 * tf.shape(x)[0], 2))
+case("Range", np.array(0.5, np.float32), limit=-2.0, delta=-0.75)
+for axis, batch_dims in ((0, 0), (-1, 0), (1, 1), (2, 1), (2, -1)):
+    case("GatherV2", f32(2, 3, 4), i32(2, 5, low=0, high=2), axis=axis, batch_dims=batch_dims)
+case("Gather", f32(3, 4), i32(5, low=0, high=3))
+case("GatherNd", f32(3, 4, 2), i32(5, 2, low=0, high=3))
+case("ScatterNd", i32(6, 1, low=0, high=3), f32(6, 2), shape=[4, 2])
+case("TensorScatterUpdate", f32(4, 2), np.array([[2], [0]], np.int32), f32(2, 2))
+case("Where", bits(3, 4))
+for axis in (-1, 0):
+    case("OneHot", i32(2, 3, low=-1, high=5), depth=4, on_value=2.0, off_value=-1.0, axis=axis)
+
+
+def checked(x):
+    """A side effect, which makes TensorFlow choose the stateful form of the op that holds it."""
+    with tf.control_dependencies([tf.debugging.Assert(tf.size(x) >= 0, [x])]):
+        return tf.identity(x)
+
+
+for wrap, names in (
+    (tf.identity, "StatelessIf StatelessWhile PartitionedCall"),
+    (checked, "If While StatefulPartitionedCall"),
+):
+    branch, loop, call = names.split()
+    for sign in (1, -1):
+        case(
+            branch,
+            sign * f32(3, low=1),
+            build=lambda x, f=wrap: tf.cond(x[0] > 0, lambda: f(x)[1:], lambda: -x),
+        )
+    case(
+        loop, f32(2, 3),
+        build=lambda x, f=wrap: tf.while_loop(
+            lambda i, y: i < 3, lambda i, y: (i + 1, tf.concat([f(y), x], 0)), (0, x[:, :]),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, 3])),
+        ),
+    )  # fmt: skip
+    case(
+        call,
+        f32(2, 6),
+        build=lambda x, f=wrap: tf.function(
+            lambda y: tuple(tf.math.top_k(f(y), 2)), experimental_attributes={"_noinline": True}
+        )(x),
+    )
+
+
+def traced(function, arrays):
+    """With a symbolic first axis."""
+    specs = [tf.TensorSpec([None, *a.shape[1:]][: a.ndim], a.dtype) for a in arrays]
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def loaded(concrete, folder):
+    tf.io.write_graph(concrete.graph.as_graph_def(), str(folder), "model.pb", as_text=False)
+    return nk.load(
+        folder / "model.pb",
+        outputs=[tensor.name for tensor in concrete.outputs],
+        inputs=[t.name for t in concrete.inputs],
+    )
+
+
+@pytest.mark.parametrize(("op", "arrays", "build", "expect"), CASES)
+def test_op_matches_tensorflow(op, arrays, build, expect, tmp_path):
+    concrete = traced(build, arrays)
+    assert op in {node.type for node in concrete.graph.get_operations()}
+    expected = [np.asarray(tensor) for tensor in tf.nest.flatten(expect(*map(tf.constant, arrays)))]
+    graph = loaded(concrete, tmp_path)
+    assert_close(evaluated(graph, arrays), expected)
+    assert_close(evaluated(nk.optimize(graph), arrays), expected)
+
+
+def test_every_op_has_a_case():
+    nk.ir.find_op("tf.Add")
+    assert {name[3:] for name in LOWERINGS if name.startswith("tf.")} == {case.id for case in CASES}
