@@ -27,7 +27,7 @@ def _dtypes() -> dict[str, DType]:
     extra = (
         kind for kind in vars(ml_dtypes).values() if isinstance(kind, type) and issubclass(kind, np.generic)
     )
-    dtypes = [UNKNOWN, *map(np.dtype, (*"?bBhHiIlLqQefdFDOTU", *extra))]
+    dtypes = [UNKNOWN, *map(np.dtype, (*"?bBhHiIqQlLefdFDOTU", *extra))]
     return {dtype_text(dtype): dtype for dtype in dtypes}
 
 

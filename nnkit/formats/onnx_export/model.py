@@ -28,10 +28,6 @@ def write_calls(graph: Graph, opset: int) -> Block:
     inputs = [writer.input(value.name, value.type, pinned=True) for value in graph.inputs]
     for tensor, value in zip(writer.run(inputs), graph.outputs, strict=True):
         writer.block.add_output(tensor, value.type, value.name)
-        if value.dtype == UNKNOWN and not writer.refusals:
-            writer.refusals.append(
-                (graph.producer(value) or graph.nodes[-1], "the dtype of its result is not known")
-            )
     if writer.refusals:
         raise FormatError(_refusal_text(graph, opset, writer.refusals))
     return writer.block
@@ -98,6 +94,10 @@ class ModelMaker:
             raise FormatError(
                 f"Cannot save {self._graph.name!r} as ONNX: {error}. Save it as .nnk."
             ) from None
+        if any(value.dtype == UNKNOWN for value in self._graph.outputs):  # behind ops that nnkit cannot run
+            inferred = onnx.shape_inference.infer_shapes(model).graph.output
+            for info, typed in zip(model.graph.output, inferred, strict=True):
+                info.CopyFrom(typed)
         return model
 
     def _name(self, tensor: Tensor | None) -> str:

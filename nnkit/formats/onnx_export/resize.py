@@ -41,8 +41,11 @@ def _resize(w: Writer, node: Node) -> Any:
     if coordinates == "tf_crop_and_resize":
         spans = dict(zip(axes, attrs["region"] or (), strict=False))
         region = np.array([spans.get(axis, (0, 1)) for axis in range(x.rank)], np.float32).T.ravel()
+    # Naming the axes spares the nodes that would read the other dims.
+    by_axes = w.opset >= 18 and scales is None and region is None and not node.output.has_fixed_shape
+    sizes = w.dims.vector(attrs["sizes"] if by_axes else node.output.shape) if scales is None else None
     return w.add(
-        "Resize", x, region, scales, w.dims.vector(node.output.shape) if scales is None else None,
+        "Resize", x, region, scales, sizes, axes=axes if by_axes else None,
         mode=mode, coordinate_transformation_mode=coordinates,
         nearest_mode=rounding if mode == "nearest" else None,
         cubic_coeff_a=float(attrs["cubic_a"]) if mode == "cubic" else None,

@@ -17,7 +17,7 @@ from nnkit.ir import UNKNOWN, Graph, Node, Value, current_builder, find_op, lowe
 # The opsets at which an op changed its meaning under the same inputs and attributes.
 _BREAKS = {
     "DFT": 20, "Dropout": 7, "GridSample": 20, "GroupNormalization": 21, "Hardmax": 13, "LogSoftmax": 13,
-    "Resize": 11, "RoiAlign": 16, "Scan": 9, "Softmax": 13,
+    "Mod": 28, "Resize": 11, "RoiAlign": 16, "Scan": 9, "Softmax": 13,
 }  # fmt: skip
 
 

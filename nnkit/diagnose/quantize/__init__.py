@@ -1,0 +1,107 @@
+"""Post-training quantisation: int8 weights, and uint8 values between the layers."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nnkit.diagnose.quantize.calibration import observe
+from nnkit.diagnose.quantize.layers import LAYER_OPS, Plan, Rewriter, channel_axis, is_layer, stored_result
+from nnkit.diagnose.quantize.sensitivity import LayerSensitivity, Sensitivity
+from nnkit.errors import InputError, suggest
+from nnkit.ir import Graph, Node, Step
+from nnkit.ops.activations import emit_activation
+from nnkit.passes import presets
+from nnkit.passes.engine import run_rules
+from nnkit.passes.rule import Rule
+from nnkit.runtime.feeds import accept, as_input, from_call
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QuantizedGraph(Graph):
+    """A graph that also knows how sensitive each of its layers is."""
+
+    sensitivity: Sensitivity = field(kw_only=True)
+
+
+def quantize(
+    graph: Graph, samples: Iterable[Any], *, per_channel: bool = True, keep_float: str | Iterable[str] = ()
+) -> QuantizedGraph:
+    feeds = _feeds(graph, samples)
+    given, graph = graph, run_rules(presets.optimize(graph), [_SPLIT_ACTIVATION])
+    started = time.perf_counter()
+    layers = dict.fromkeys(filter(is_layer, graph.nodes))
+    if not layers:
+        raise InputError(
+            f"{graph.name!r} has no float32 conv, linear or matmul with constant weights to quantise. "
+            "For a traced function, make the weights constants with const_argnums=."
+        )
+    kept = _matching(given, graph, [keep_float] if isinstance(keep_float, str) else list(keep_float))
+    plan = Plan(graph, layers.keys() - kept, kept)
+    # A layer alone, as the sensitivity report runs it, may round values that the whole plan does not.
+    watched: dict[str, int | None] = dict.fromkeys(plan.grid_of.values())
+    watched |= {stored_result(graph, layer).name: None for layer in layers}
+    watched |= {layer.inputs[0].name: channel_axis(layer) for layer in layers}
+    rewriter = Rewriter(observe(graph, feeds, watched), per_channel)
+    small = rewriter.apply(plan)
+    step = Step("quantize", time.perf_counter() - started, lambda: graph, lambda: small)
+    fields = {field.name: getattr(small, field.name) for field in dataclasses.fields(Graph)}
+    fields["history"] = graph.history.extended([step])
+    quantized = {layer: layer not in kept for layer in layers}
+    report = Sensitivity(graph, feeds, quantized, lambda layer: rewriter.apply(Plan(graph, {layer})))
+    return QuantizedGraph(**fields, sensitivity=report)
+
+
+def _split_activation(graph: Any, node: Node) -> Any:
+    activation = node.attrs["activation"]
+    return activation and emit_activation(node.replace(activation=None), activation)
+
+
+_SPLIT_ACTIVATION = Rule(
+    "split_activation", ("conv", "linear"), _split_activation, "quantization",
+    "An activation becomes a node of its own, so that a layer's result can be rounded before it.",
+)  # fmt: skip
+
+
+def _feeds(graph: Graph, samples: Iterable[Any]) -> list[dict[str, Any]]:
+    """Each sample is a dict by input name, or what a program is called with: a tuple, or the one argument."""
+    if isinstance(samples, Mapping) or hasattr(samples, "dtype") or not isinstance(samples, Iterable):
+        raise InputError("samples must be an iterable of feeds, like [{'x': batch}, ...]. Put one in a list.")
+    feeds = []
+    for sample in samples:
+        if isinstance(sample, Mapping) and (graph.signature is None or all(name in graph for name in sample)):
+            arrays = accept(graph, sample)
+        else:
+            given = from_call(graph, sample if isinstance(sample, tuple) else (sample,), {})
+            arrays = list(map(as_input, graph.inputs, given))
+        # A loader may hand out the same buffer again and again.
+        feeds.append({v.name: copy.deepcopy(array) for v, array in zip(graph.inputs, arrays, strict=True)})
+    if not feeds:
+        raise InputError("There are no samples to calibrate on. Give a few dozen typical inputs.")
+    return feeds
+
+
+def _matching(given: Graph, graph: Graph, wishes: list[str]) -> set[Node]:
+    """The nodes that have these names, ops or scopes, or that optimising made from nodes that had."""
+    kept: set[Node] = set()
+    for wish in wishes:
+        ancestors = {node.name for node in given.nodes if _answers_to(node, wish)}
+        for rewrite in graph.history.rewrites[len(given.history.rewrites) :]:
+            if any(node.name in ancestors and node.op in LAYER_OPS for node in rewrite.before):
+                ancestors.update(node.name for node in rewrite.after)
+        found = {node for node in graph.nodes if node.name in ancestors or _answers_to(node, wish)}
+        if not found and not ancestors:
+            names = [node.name for node in graph.nodes if is_layer(node)]
+            raise InputError(
+                f"keep_float has {wish!r}, which is no node, op or scope. {suggest(wish, names)}"
+            )
+        kept |= found
+    return kept
+
+
+def _answers_to(node: Node, wish: str) -> bool:
+    return wish in (node.name, node.op) or f"{'/'.join(node.scope)}/".startswith(f"{str(wish).strip('/')}/")
