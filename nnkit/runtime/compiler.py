@@ -28,6 +28,7 @@ from nnkit.runtime.profile import Event, event
 from nnkit.runtime.program import Program
 from nnkit.runtime.targeting import retarget
 from nnkit.runtime.transfers import insert_transfers
+from nnkit.runtime.tuning import Tuner
 
 SCHEDULERS = ("manual", "heft")
 
@@ -48,6 +49,7 @@ def compile_graph(
     planner: str = "wic",
     exact: bool = False,
     precision: str = "float32",
+    tune: bool | str | os.PathLike[str] = False,
     jit_after: int | None = None,
     mesh: Any = None,
     shard: Mapping[str, Any] | None = None,
@@ -65,6 +67,8 @@ def compile_graph(
         )
     if not isinstance(costs, Costs | str | os.PathLike | None):
         raise InputError(f"costs= must be program.costs or the path of a saved table, not {costs!r:.60}.")
+    if not isinstance(tune, bool | str | os.PathLike) or (tune and not optimize):
+        raise InputError("tune= is True or the path of a cache, and needs optimize=True.")
     backends, order, pins = resolve_backends(graph, backend, pin or {}, mesh, shard or {})
     target_rules = {name: each.rules(exact) if optimize else [] for name, each in backends.items()}
     chosen = presets.select(passes) if optimize else []
@@ -89,7 +93,14 @@ def compile_graph(
         jit_after=jit_after or 1,
         ops={node.op: op for node in graph.walk() if (op := find_op(node.op)) and not op.core},
     )
-    return _compile(graph, options, strict=True)
+    if not tune:
+        return _compile(graph, options, strict=True)
+    tuner = Tuner(
+        tune, example_sizes(graph, sizes), partial(compile_graph, backend="xla:cpu", optimize=False)
+    )
+    steered = {name: tuner.steer(rules) for name, rules in options.target_rules.items()}
+    program = _compile(graph, dataclasses.replace(options, target_rules=steered), strict=True)
+    return dataclasses.replace(program, tuning=tuner.finish())
 
 
 def _compile(source: Graph, options: Options, strict: bool = False) -> Program:

@@ -22,6 +22,7 @@ from nnkit.runtime.memory import MemoryPlan
 from nnkit.runtime.placement import Placements
 from nnkit.runtime.profile import Event, Profile, profile
 from nnkit.runtime.stages import Stage, Task, group_stages
+from nnkit.runtime.tuning import Tuning
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,10 +41,12 @@ class Program(Drawable):
     _example_sizes: Mapping[str, int]
     _predict: Callable[[Mapping[str, int]], tuple[Event, ...]]
     _recompile: Callable[[Graph, bool], Engine]
+    tuning: Tuning | None = None
+    """With `tune=True`: the time of each way to run each layer."""
     _variants: Recent[Engine] = dataclasses.field(default_factory=lambda: Recent(4))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results = self._engine.run(feeding.accept_call(self.graph, args, kwargs))
+        results = self._engine.run(feeding.from_call(self.graph, args, kwargs))
         if self.graph.signature is not None:
             return self.graph.signature.unflatten(results)
         return results[0] if len(results) == 1 else tuple(results)
@@ -57,7 +60,7 @@ class Program(Drawable):
         """
         if seed is not None and not isinstance(seed, int | np.integer):
             raise InputError(f"seed= must be a whole number, not {seed!r}.")
-        arrays, seed = feeding.accept(self.graph, feeds), None if seed is None else int(seed)
+        arrays, seed = feeding.from_names(self.graph, feeds), None if seed is None else int(seed)
         usual = [value.name for value in self.graph.outputs]
         asked = usual if outputs is None else [outputs] if isinstance(outputs, str | Value) else outputs
         names, found = list(dict.fromkeys(map(str, asked))), {}
@@ -70,7 +73,9 @@ class Program(Drawable):
         if not isinstance(runs, int) or runs < 1:
             raise InputError(f"runs= must be a whole number from 1 up, not {runs!r}.")
         feeds = feeding.generate(self.graph, self._input_sizes()) if feeds is None else feeds
-        return profile(self._engine, self._stage_of, feeding.accept(self.graph, feeds), runs, self._predict)
+        return profile(
+            self._engine, self._stage_of, feeding.from_names(self.graph, feeds), runs, self._predict
+        )
 
     @property
     def backends(self) -> tuple[str, ...]:

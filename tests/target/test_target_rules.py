@@ -1,0 +1,97 @@
+"""Every way of running a conv, forced, against JAX's own convolution."""
+
+import dataclasses
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import nnkit as nk
+from nnkit.ir import Builder, Type, emit
+from nnkit.ir.verifier import verify
+from nnkit.ops import Arrays, JaxArrays, run_graph
+from nnkit.passes import run_rules
+from nnkit.passes.target import convs, layout_rules, winograd
+from nnkit.shapes import symbol
+from nnkit.shapes.legal import broken
+from tests.support.models import assert_matches
+
+F32 = np.dtype(np.float32)
+
+
+def draw(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def layer(op, channels, filter_shape, made, **attrs):
+    with Builder() as builder:
+        space = [symbol(f"side{axis}") for axis in range(len(filter_shape) - 2)]
+        x = builder.input("x", Type(F32, (symbol("n"), channels, *space)))
+        return builder.finish([emit(op, x, draw(*filter_shape), draw(made), **attrs)])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        convs.pointwise_conv_as_matmul,
+        convs.conv_as_matmul,
+        convs.depthwise_conv_as_shifts,
+        convs.transposed_conv_as_conv,
+        winograd.winograd_conv,
+    ],
+    ids=lambda rule: rule.name,
+)
+@settings(max_examples=12)
+@given(data=st.data())
+def test_a_method_keeps_the_result(rule, data):
+    rank = 2 if rule is winograd.winograd_conv else data.draw(st.integers(1, 3))
+
+    def per_axis(low, high):
+        return data.draw(st.tuples(*[st.integers(low, high)] * rank))
+
+    window, strides, dilations = per_axis(2, 3), per_axis(1, 3), per_axis(1, 2)
+    op, filter_shape, made, groups = "conv", (4, 3), 4, 1
+    if rule is convs.pointwise_conv_as_matmul:
+        window = (1,) * rank
+    elif rule is winograd.winograd_conv:
+        window, strides, dilations = (3, 3), (1, 1), (1, 1)
+    elif rule is convs.depthwise_conv_as_shifts:
+        made, groups = data.draw(st.sampled_from([3, 6])), 3
+        filter_shape = made, 1
+    elif rule is convs.transposed_conv_as_conv:
+        op, filter_shape, window, dilations = "conv_transpose", (3, 4), per_axis(1, 5), (1,) * rank
+    pads = tuple(zip(per_axis(0, 2), per_axis(-(op != "conv"), 2), strict=True))
+    attrs = {"strides": strides, "dilations": dilations, "pads": pads, "groups": groups, "activation": "tanh"}
+    graph = layer(op, 3, (*filter_shape, *window), made, **attrs)
+    forced = dataclasses.replace(rule, function=partial(rule.function, forced=True))
+    rewritten = run_rules(graph, [forced, *layout_rules("channels_last")])
+    assert rule.name in [step.name for step in rewritten.history]
+    verify(rewritten)
+    x = draw(data.draw(st.integers(1, 2)), 3, *per_axis(1, 9)) / 4
+    assume(
+        not broken(graph.requirements, dict(zip(graph.symbols, np.delete(x.shape, 1).tolist(), strict=True)))
+    )
+    expected = jax.jit(lambda x: run_graph(JaxArrays(), graph, [x]))(x)
+    assert_matches(run_graph(Arrays(), rewritten, [x])[0], np.asarray(expected[0]))
+
+
+def test_exact_leaves_out_what_turns_infinity_into_nan():
+    graph = layer("conv", 96, (96, 96, 3, 3), 96, strides=(1, 1), dilations=(1, 1), pads=((1, 1), (1, 1)))
+    x = draw(1, 96, 8, 8)
+    x[0, 0, 4, 4] = np.inf
+    assert "winograd_conv" in [step.name for step in nk.compile(graph).graph.history]
+    assert not np.isnan(nk.compile(graph, exact=True)(x)).any()
+
+
+def test_weights_go_left_only_at_the_sizes_where_that_pays():
+    w, b = draw(256, 512), draw(512)
+    with Builder() as builder:
+        x = builder.input("x", Type(F32, (2, symbol("n"), 256)))
+        program = nk.compile(builder.finish([emit("linear", x, w, b, activation="relu")]))
+    assert [node.op for node in program.graph.nodes] == ["xla.linear"]
+    for n, stored in [(32, "512x256xf32"), (5, "256x512xf32")]:
+        assert_matches(program(draw(2, n, 256)), np.maximum(draw(2, n, 256) @ w + b, 0))
+        assert stored in program.stages[0].stablehlo(n=n).partition("@main")[2].partition("->")[0]
