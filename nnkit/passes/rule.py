@@ -65,7 +65,7 @@ def rule(*ops: str, family: str = USER, example: str = "") -> Callable[[Callable
     def define(function: Callable[..., Any]) -> Rule:
         description = (inspect.getdoc(function) or "").partition("\n")[0]
         made = Rule(
-            function.__name__, ops, function, family, description, _in_full(function.__name__, example)
+            function.__name__, ops, function, family, description, in_full(function.__name__, example)
         )
         if family != USER or made.name not in RULES or RULES[made.name].family == USER:
             RULES[made.name] = made
@@ -79,7 +79,7 @@ def family(name: str) -> Callable[..., Callable[[Callable[..., Any]], Rule]]:
     return partial(rule, family=name)
 
 
-def _in_full(name: str, example: str) -> str:
+def in_full(name: str, example: str) -> str:
     """An example may be short: `(inputs) { a = ...; y = ... }` is a graph that returns its last value."""
     if not example.startswith("("):
         return inspect.cleandoc(example)

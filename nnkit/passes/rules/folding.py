@@ -38,7 +38,14 @@ def fold_shape_arithmetic(graph: Neighbourhood, node: Node) -> Answer:
 def _is_known(value: Value) -> bool:
     if value.contents is None or value.contents.dtype != object:
         return value.contents is not None
-    return all(isinstance(item, Dim) or type(item) is int for item in value.contents.flat)
+    return all(map(_is_modest, value.contents.flat))
+
+
+def _is_modest(item: object) -> bool:
+    """Whether an element is a size or a formula that will not wrap around, as the real arithmetic would."""
+    if isinstance(item, Dim):
+        return all(abs(coefficient) < 2**31 for coefficient in item.terms.values())
+    return type(item) is int and -(2**63) <= item < 2**63
 
 
 def _spelled(value: Value) -> Value:
@@ -79,7 +86,7 @@ def evaluated(graph: Neighbourhood, node: Node, at_any_size: bool = False) -> An
     try:
         with np.errstate(all="ignore"):
             arrays = run_node(Arrays(), node, [value.data for value in node.inputs], {})
-    except NNKitError as error:
+    except (NNKitError, ArithmeticError, LookupError, TypeError, ValueError) as error:
         return Declined(f"it fails on its constants: {error}")
     return [build.constant(array) for array in arrays]
 

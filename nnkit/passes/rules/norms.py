@@ -123,20 +123,22 @@ def recognize_norm(graph: Neighbourhood, node: Node) -> Answer:
         return Declined("it is not a square root")
     if isinstance(spread := _spread(graph, node.inputs[0]), Declined):
         return spread
-    x = spread.x
-    if not _lines_up(node.output, x, spread.axes):
-        return _misaligned(node.output, x, spread.axes)
+    x, root = spread.x, node.output
+    if graph.uses(root) == 1:
+        root = next((reader.output for reader in graph.consumers(root) if reader.op == "reshape"), root)
+    if not _lines_up(root, x, spread.axes):
+        return _misaligned(root, x, spread.axes)
 
     def centres(other: Node) -> bool:
         return spread.centred and other.op == "sub" and other.inputs[0] == x
 
-    for top, formula in formulas_below(graph, node.output, centres):
-        affine = _affine_parts(graph, formula, spread, (node.output, -1 if exponent > 0 else 1))
+    for top, formula in formulas_below(graph, root, centres):
+        affine = _affine_parts(graph, formula, spread, (root, -1 if exponent > 0 else 1))
         if affine is not None and same_shape(top.shape, x.shape):
             op = "layer_norm" if spread.centred else "rms_norm"
             return {top: emit(op, x, *affine, axes=spread.axes, epsilon=spread.epsilon)}
     wanted = f"{x.name!r} less its mean" if spread.centred else repr(x.name)
-    return Declined(f"{node.output.name!r} does not serve only to scale {wanted}")
+    return Declined(f"{root.name!r} does not serve only to scale {wanted}")
 
 
 def _spread(graph: Neighbourhood, value: Value) -> _Spread | Declined:

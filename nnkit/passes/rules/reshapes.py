@@ -8,7 +8,7 @@ from nnkit.ir import Node, Value
 from nnkit.ops import build
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
-from nnkit.passes.rules.matching import is_pointwise, made_by, made_only_for
+from nnkit.passes.rules.matching import is_pointwise, made_by, made_only_for, with_constant
 from nnkit.shapes import Dim, Shape, at_least, known, product, same, same_shape
 
 rule = family("layout")
@@ -63,17 +63,58 @@ def _row_by_row(node: Node) -> Value | None:
 def remove_leading_ones(graph: Neighbourhood, node: Node) -> Answer:
     """A reshape that only puts axes of size 1 in front goes, where broadcasting would add them anyway."""
     for value in node.inputs:
-        source = graph.producer(value)
-        if not source or source.op != "reshape" or (x := source.inputs[0]).shape is None:
-            continue
-        if (
-            x.rank < (2 if node.op == "matmul" else 0)
-            or value.shape != (1,) * (value.rank - x.rank) + x.shape
-        ):
+        x = _without_leading_ones(graph, value)
+        if x is None or (node.op == "matmul" and x.rank < 2):
             continue
         if any(other.rank >= value.rank for other in node.inputs if other != value):
             return node.replace(*(x if other == value else other for other in node.inputs))
     return Declined("no input gains axes in front that another input has")
+
+
+def _without_leading_ones(graph: Neighbourhood, value: Value) -> Value | None:
+    source = made_by(graph, value, "reshape")
+    if isinstance(source, Declined):
+        return None
+    (x,) = source.inputs
+    return x if value.shape == (1,) * (value.rank - x.rank) + x.shape else None
+
+
+@rule(
+    "softmax",
+    example="(x: f32[n, 4]) { a = reshape(x, shape=(1, n, 4)); y = softmax(a, axis=2) }",
+)
+def postpone_leading_ones(graph: Neighbourhood, node: Node) -> Answer:
+    """Axes of size 1 are put in front after a softmax and its mask, so that attention shows."""
+    (scores,) = node.inputs
+    mask = graph.sole_producer(scores, "where", "add")
+    for value in mask.inputs if mask else [scores]:
+        x = _without_leading_ones(graph, value)
+        if x is None or graph.uses(value) > 1 or node.attrs["axis"] < scores.rank - x.rank:
+            continue
+        if mask is None or all(other.rank <= x.rank for other in mask.inputs if other != value):
+            x = mask.replace(*(x if other == value else other for other in mask.inputs)) if mask else x
+            return build.reshape(node.replace(x, axis=node.attrs["axis"] - scores.rank), scores.shape)
+    return Declined(f"{scores.name!r} does not owe its leading axes to a reshape")
+
+
+@rule(
+    "add", "sub", "mul", "div",
+    example="""(x: f32[n, 3]) { w: f32[3, 4] = const; b: f32[2, 2] = const
+        a = matmul(x, w); heads = reshape(a, shape=(n, 2, 2)); y = add(heads, b) }""",
+)  # fmt: skip
+def move_constant_before_reshape(graph: Neighbourhood, node: Node) -> Answer:
+    """A bias or scale that is applied after a linear's columns were split into heads is applied before."""
+    if not (operands := with_constant(node)) or operands[1].size == 1:
+        return Declined("it does not apply a constant of several numbers to a computed value")
+    heads, constant = operands
+    if isinstance(split := made_only_for(graph, heads, "reshape"), Declined):
+        return split
+    if isinstance(layer := made_only_for(graph, split.inputs[0], "linear", "matmul"), Declined):
+        return layer
+    columns = constant.shape[next(axis for axis, size in enumerate(constant.shape) if size != 1) :]
+    if heads.shape[-len(columns) :] != columns or layer.output.shape[-1:] != (constant.size,):
+        return Declined(f"{constant!r} is not one number per column of {layer.output!r}")
+    return build.reshape(node.replace(layer.output, constant.data.ravel()), node.output.shape)
 
 
 @rule(
