@@ -32,6 +32,8 @@ class Backend:
     """Every offset in the arena is a multiple of this many bytes."""
     planned: bool = True
     """Whether its values live in an arena, at the offsets of the memory plan."""
+    device_count: int = 1
+    """How many devices share its work. Example sizes have a batch that they can split."""
     writes_in_place: bool = False
     """If true, functions are called as `function(*inputs, out=tensors)`, one at a time, and fill `out`."""
 
@@ -98,6 +100,10 @@ class Backend:
 
     def fuses(self, node: Node) -> bool:
         """Whether the node joins its neighbours in one compiled stage."""
+        return False
+
+    def takes(self, feed: Any, dtype: DType) -> bool:
+        """Whether its stages can read a caller's array as it is, so that it need not pass through NumPy."""
         return False
 
     def runner(self, piece: Graph, context: Context) -> Runner:

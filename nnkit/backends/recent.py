@@ -13,7 +13,7 @@ T = TypeVar("T")
 class Recent(Generic[T]):
     """Keeps the items that were used last. Threads may share it; two that miss at once both make the item.
 
-    Unlike `functools.lru_cache` it holds no function, so its owner is freed without waiting for the collector.
+    Unlike `functools.lru_cache` it holds no function, so its owner is freed without the collector.
     """
 
     __slots__ = ("_items", "_most")

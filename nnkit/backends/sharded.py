@@ -24,7 +24,7 @@ class ShardedXLA(XLA):
     def __init__(self, graph: Graph, mesh: Any, shard: Mapping[str, Any]) -> None:
         super().__init__()
         self.mesh = _as_mesh(mesh)
-        self.device, self.memory = self.mesh.local_devices[0], HOST
+        self.device, self.device_count, self.memory = self.mesh.local_devices[0], self.mesh.size, HOST
         self.sharding = NamedSharding(self.mesh, PartitionSpec())
         self.specs = {str(name): self._spec(graph[name], spec) for name, spec in shard.items()}
 
@@ -57,8 +57,8 @@ class ShardedStage(JitStage):
         for axis, (size, part) in enumerate(zip(shape, spec, strict=False)):
             if size % (count := math.prod(mesh.shape[name] for name in _mesh_axes(part))):
                 raise InputError(
-                    f"Axis {axis} of {value.name!r} has size {size}, which {count} devices cannot share evenly. "
-                    f"Make it a multiple of {count}."
+                    f"Axis {axis} of {value.name!r} has size {size}, which {count} devices cannot share "
+                    f"evenly. Make it a multiple of {count}."
                 )
         return NamedSharding(mesh, spec)
 

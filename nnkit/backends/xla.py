@@ -12,7 +12,7 @@ from nnkit.backends.context import Context, Runner
 from nnkit.backends.numpy import HostRunner, missing_kernel
 from nnkit.backends.xla_stage import JitStage, to_numpy
 from nnkit.errors import UnsupportedError
-from nnkit.ir import Array, Graph, Node
+from nnkit.ir import Array, DType, Graph, Node
 from nnkit.ops import needs_host
 from nnkit.passes import Rule
 
@@ -40,8 +40,17 @@ class XLA(Backend):
     def check(self, node: Node, context: Context) -> str | None:
         return missing_kernel(node)
 
+    def remark(self, node: Node, context: Context) -> str:
+        return "" if self.fuses(node) else "it needs real arrays, so the host runs it between stages"
+
     def fuses(self, node: Node) -> bool:
         return not needs_host(node)
+
+    def takes(self, feed: Any, dtype: DType) -> bool:
+        if type(feed) is np.ndarray:
+            return feed.dtype == dtype
+        is_array = isinstance(feed, jax.Array) and not isinstance(feed, jax.core.Tracer)
+        return is_array and feed.dtype == dtype and feed.sharding == self.sharding
 
     def runner(self, piece: Graph, context: Context) -> Runner:
         return JitStage(piece, context) if self.fuses(piece.nodes[0]) else HostRunner(piece, context)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from threading import Lock
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from nnkit.backends.function import SIZES_KEPT, detached
 from nnkit.backends.numpy import needs_jax
 from nnkit.backends.recent import Recent
 from nnkit.backends.structure import structure
-from nnkit.errors import InputError
+from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Value
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
 from nnkit.shapes import evaluate
@@ -26,7 +27,7 @@ from nnkit.shapes import evaluate
 EMBEDDED_BYTES = 1024
 """Constants up to this size become part of the compiled code. Larger ones are arguments."""
 
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {}
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"cpu": {"xla_cpu_prefer_vector_width": 512}}
 """XLA's options for each compilation, by platform."""
 
 PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
@@ -54,8 +55,8 @@ class JitStage:
         if ready is None and self._waits(key, call):
             return self._run_uncompiled(tensors, call)
         executable, weights = ready or self._prepare(key, call.sizes)
-        if self._is_wide:
-            with jax.enable_x64(True):
+        if self._is_wide or jax.config.jax_disable_jit:
+            with jax.enable_x64(True), jax.disable_jit(False):
                 passed, results = executable(*self.placed(tensors), *weights)
         else:
             passed, results = executable(*self.placed(tensors), *weights)
@@ -70,7 +71,8 @@ class JitStage:
     def compiled(self, sizes: Mapping[str, int]) -> Any:
         key = self._structure, tuple(map(sizes.get, self.symbols))
         options = COMPILER_OPTIONS.get(self.backend.device.platform)
-        return _executables.fetch(key, lambda: self.lowered(sizes).compile(options))
+        with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):
+            return _executables.fetch(key, lambda: self.lowered(sizes).compile(options))
 
     def memory(self, sizes: Mapping[str, int]) -> dict[str, int]:
         figures = self.compiled(sizes).memory_analysis()
@@ -109,7 +111,7 @@ class JitStage:
             xp, known = JaxArrays(tracing=True, ops=self.context.ops), dict(sizes)
             live = dict(zip(self.arguments, arrays, strict=True))
             for node in self.piece.nodes:
-                with jax.named_scope(node.name):
+                with jax.named_scope(node.name), _blamed(f"node {node.name!r} ({node.op})"):
                     results = run_node(
                         xp, node, [live.get(value, value.data) for value in node.inputs], known
                     )
@@ -171,7 +173,7 @@ class JitStage:
     def _run_uncompiled(self, tensors: Sequence[Any], call: Call) -> list[Any]:
         xp = (JaxArrays if self._needs_jax else Arrays)(ops=self.context.ops)
         with jax.enable_x64(True):
-            results = run_graph(xp, self.piece, list(map(self.backend.download, tensors)), call.sizes.copy())
+            results = run_graph(xp, self.piece, list(map(_read_only, tensors)), call.sizes.copy())
         return [self.backend.upload(detached(result)) for result in results]
 
     def _warn_of_recompiling(self) -> None:
@@ -183,6 +185,19 @@ class JitStage:
                 "With nk.compile(graph, jit_after=2), a size runs uncompiled until it comes again.",
                 stacklevel=2,
             )
+
+
+@contextmanager
+def _blamed(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError) as error:
+        raise UnsupportedError(f'XLA cannot run {what}: {error}\nTry it on "numpy", with pin=.') from error
+
+
+def _read_only(tensor: Array) -> Array:
+    """A view, so that a result which is simply this tensor is known to need a copy."""
+    return np.broadcast_to(np.asarray(tensor), tensor.shape)
 
 
 def to_numpy(result: Array) -> Array:

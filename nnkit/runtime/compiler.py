@@ -73,6 +73,7 @@ def compile_graph(
     target_rules = {name: each.rules(exact) if optimize else [] for name, each in backends.items()}
     chosen = presets.select(passes) if optimize else []
     skipped = {rule.name for rule in presets.select(skip or [])}  # the backends' rules are registered by now
+    devices = max(each.device_count for each in backends.values())
     options = Options(
         backends,
         order,
@@ -85,7 +86,7 @@ def compile_graph(
         kept_values=frozenset(map(str, shard or ())),
         scheduler=scheduler,
         costs=costs if isinstance(costs, Costs | None) else Costs.load(costs),
-        sizes=example_sizes(graph, sizes) if sizes else {},
+        sizes=example_sizes(graph, sizes, batch=devices) if sizes or devices > 1 else {},
         executor=executor,
         planner=planner,
         exact=exact,

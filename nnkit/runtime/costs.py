@@ -69,7 +69,7 @@ class Costs(Drawable):
             self._curves.setdefault((backend, op), []).append((size, seconds))
 
     def seconds(self, backend: str, op: str, work: int) -> float | None:
-        """On the line between the two nearest rows; outside them, in proportion to the work. None if no row."""
+        """On the line between the two nearest rows, or outside them in proportion. None with no rows."""
         curve = self._curves.get((backend, op))
         if not curve:
             return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends import HOST, Call, Context
+from nnkit.backends import HOST, Backend, Call, Context
 from nnkit.backends.function import SIZES_KEPT
 from nnkit.backends.recent import Recent
 from nnkit.ir import Array, Graph, Op, Value
@@ -16,7 +16,7 @@ from nnkit.ops import Arrays
 from nnkit.runtime import memory
 from nnkit.runtime.costs import work
 from nnkit.runtime.executors import dataflow_order, run_in_order, run_in_parallel
-from nnkit.runtime.feeds import input_sizes
+from nnkit.runtime.feeds import as_input, input_sizes
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.stages import Key, Task, make_tasks
 from nnkit.shapes import Constraint
@@ -60,15 +60,20 @@ class Engine:
             for key in task.reads
             if key[1] != HOST and key[0] not in self._homes
         }
+        self._takers = self._sole_readers()
         self._constraints = self._constraints_on_data()
         self._mark_last_uses()
         self._settings: Recent[_Setting] = Recent(SIZES_KEPT)
         self._idle: list[memory.Workspace] = []
 
     def run(
-        self, arrays: Sequence[Array], seed: int | None = None, watch: Callable[..., None] | None = None
+        self, feeds: Sequence[Any], seed: int | None = None, watch: Callable[..., None] | None = None
     ) -> list[Array]:
         """`watch(task, run)` stands in for `run(task)`, for whoever wants to time it."""
+        arrays = [
+            given if taker and taker.takes(given, value.dtype) else as_input(value, given)
+            for value, taker, given in zip(self.graph.inputs, self._takers, feeds, strict=True)
+        ]
         shapes = tuple([getattr(array, "shape", None) for array in arrays])
         setting = self._settings.get(shapes) or self._settings.put(shapes, self._setting(arrays))
         try:
@@ -119,6 +124,15 @@ class Engine:
             return np.array(result)
         given.add(id(result))
         return result
+
+    def _sole_readers(self) -> list[Backend | None]:
+        """For each input: the backend that reads it, if only the jitted stages of one do."""
+        readers: dict[str, set[Backend | None]] = {value.name: {None} for value in self.graph.outputs}
+        for task in self.tasks:
+            for name, _ in task.reads:
+                readers.setdefault(name, set()).add(self.backends[task.backend] if task.jitted else None)
+        found = (readers.get(value.name, set()) for value in self.graph.inputs)
+        return [next(iter(backends)) if len(backends) == 1 else None for backends in found]
 
     def _constraints_on_data(self) -> dict[Task, list[Constraint]]:
         """For each task that finds a size, the constraints to check then."""

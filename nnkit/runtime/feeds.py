@@ -19,6 +19,11 @@ _KNOB_ELEMENTS = 4
 
 def accept(graph: Graph, feeds: Any) -> list[Array]:
     """The graph's inputs in order, from a mapping by name, as read-only arrays of the right dtypes."""
+    return list(map(as_input, graph.inputs, from_names(graph, feeds)))
+
+
+def from_names(graph: Graph, feeds: Any) -> list[Any]:
+    """What a mapping by name gives for each input, in order."""
     names = dict.fromkeys(value.name for value in graph.inputs)
     if not isinstance(feeds, Mapping):
         raise InputError(
@@ -31,17 +36,17 @@ def accept(graph: Graph, feeds: Any) -> list[Array]:
             raise InputError(f"{graph.name!r} has no input {name!r}. {suggest(name, names)}")
     if missing := [repr(name) for name in names if name not in feeds]:
         raise InputError(f"No feed for {', '.join(missing)}. {graph.name!r} takes {_inputs_text(graph)}.")
-    return [as_input(value, feeds[value.name]) for value in graph.inputs]
+    return [feeds[name] for name in names]
 
 
-def accept_call(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Array]:
+def from_call(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
     """The same, from arguments like the traced function's, or from a file's inputs in order."""
     if graph.signature is not None:
         args, kwargs = graph.signature.flatten(args, kwargs), {}
     elif len(args) == 1 and isinstance(args[0], Mapping):
         raise InputError("A program is called with its inputs in order. For a dict, use program.run(feeds).")
     if len(args) == len(graph.inputs) and not kwargs:
-        return list(map(as_input, graph.inputs, args))
+        return args
     required = [value for value in graph.inputs if value.name not in graph.defaults]
     order = required + [value for value in graph.inputs if value.name in graph.defaults]
     if len(args) > len(order):
@@ -49,10 +54,11 @@ def accept_call(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     feeds = {value.name: array for value, array in zip(order, args, strict=False)}
     if twice := feeds.keys() & kwargs.keys():
         raise InputError(f"Input {min(twice)!r} is given both by position and by name. Give it once.")
-    return accept(graph, {**feeds, **kwargs})
+    return from_names(graph, {**feeds, **kwargs})
 
 
 def as_input(value: Value, given: Any) -> Any:
+    """A read-only NumPy array of the input's dtype, or a list of them."""
     if not value.sequence:
         return _as_array(value, given)
     if not isinstance(given, list | tuple):
@@ -76,7 +82,7 @@ def _as_array(value: Value, given: Any) -> Array:
 def _converted(value: Value, array: Array, typed: bool) -> Array:
     """Floats may be rounded. Anything else must come through unchanged."""
     have, want = array.dtype, value.dtype
-    misfit = f"Input {value.name!r} must hold {want.name}, but holds {have.name if have.kind != 'O' else 'objects'}"
+    misfit = f"Input {value.name!r} must hold {want.name}, but holds {have.name}"
     if not (is_float(have) or have.kind in "biuc") or (have.kind == "c" and want.kind != "c"):
         raise InputError(f"{misfit}. Give an array of {dtype_name(want)} numbers.")
     inexact = is_float(want) or want.kind == "c"

@@ -134,7 +134,7 @@ def favouring(backend: str, able: Mapping[Node, list[str]]) -> Choice:
 def place_by_heft(
     forecast: Forecast, candidates: Candidates, pays: Callable[[Choice, Choice], bool]
 ) -> dict[str, Placement]:
-    """`pays(split, single)` has the last word on a split: the table cannot tell what fusion or cores it loses."""
+    """`pays(split, single)` has the last word on a split: a table cannot tell what fusion it loses."""
     able = able_backends(forecast.graph, candidates)
     totals = {backend: forecast.total(favouring(backend, able)) for backend in candidates.order}
     best = min(totals, key=totals.__getitem__)

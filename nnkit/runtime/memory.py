@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from nnkit.backends import Backend
+from nnkit.errors import LimitError
 from nnkit.ir import Drawable, DType, Graph, Value
 from nnkit.runtime.executors import horizons
-from nnkit.runtime.planners import PLANNERS, Claim, lower_bound
+from nnkit.runtime.planners import Claim, lower_bound, plan
 from nnkit.runtime.stages import Task
 from nnkit.shapes import evaluate, symbols_of
 
@@ -68,7 +69,7 @@ class MemoryPlan(Drawable):
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={size}" for name, size in self.sizes.items())
         stages = [
-            f"{stage} (XLA's plan): {', '.join(f'{size:,} bytes of {kind}' for kind, size in figures.items())}"
+            f"{stage}, by XLA: {', '.join(f'{size:,} bytes of {kind}' for kind, size in figures.items())}"
             for stage, figures in self.xla.items()
         ]
         return "\n  ".join(
@@ -85,7 +86,7 @@ class Lifetime(NamedTuple):
 def lifetimes(
     graph: Graph, tasks: Sequence[Task], backends: Mapping[str, Backend], parallel: bool
 ) -> dict[str, list[Lifetime]]:
-    """By backend: each value that can be planned, from its writer to the step at which no reader can be left."""
+    """By backend: each value that can be planned, from its writer until no reader can be left."""
     over, known = horizons(tasks, parallel), set(graph.symbols)
     readers: dict[Value, list[Task]] = {}
     for task in tasks:
@@ -109,7 +110,7 @@ def plan_arena(backend: Backend, lives: Sequence[Lifetime], planner: str, sizes:
     claims = [Claim(size, life.first, life.last) for size, life in zip(aligned, lives, strict=True)]
     blocks = tuple(
         Block(life.value.name, offset, *claim, shape, life.value.dtype)
-        for life, offset, claim, shape in zip(lives, PLANNERS[planner](claims), claims, shapes, strict=True)
+        for life, offset, claim, shape in zip(lives, plan(planner, claims), claims, shapes, strict=True)
     )
     return Arena(
         backend.name, max(block.offset + block.size for block in blocks), lower_bound(claims), blocks
@@ -128,14 +129,24 @@ class Workspace:
     def slots(self, arenas: Mapping[str, Arena]) -> Mapping[str, Any]:
         """Each planned value's tensor, at its offset."""
         if arenas is not self._arenas:
-            self._slots = {}
+            self._arenas, self._slots = None, {}
             for name, arena in arenas.items():
                 backend = self._backends[name]
                 if self._blocks.get(name, (-1, None))[0] < arena.size:
-                    self._blocks[name] = arena.size, backend.allocate(arena.size)
+                    self._blocks[name] = arena.size, _allocate(backend, arena.size)
                 memory = self._blocks[name][1]
                 self._slots.update(
                     (b.value, backend.view(memory, b.offset, b.shape, b.dtype)) for b in arena.blocks
                 )
             self._arenas = arenas
         return self._slots
+
+
+def _allocate(backend: Backend, size: int) -> Any:
+    try:
+        return backend.allocate(size)
+    except (MemoryError, ValueError):
+        raise LimitError(
+            f"At these sizes the model needs {size:,} bytes on {backend.name}, which it cannot get. "
+            "Use smaller inputs; program.memory_at(...) shows the plan."
+        ) from None

@@ -37,6 +37,8 @@ class Pins:
                     return f"{node.name!r} is pinned"
             elif node.op in self.backends and all(new.op != node.op for new in added):
                 return f"the op {node.op} of {node.name!r} is pinned"
+            elif (scope := self._pinned_scope(node)) and scope != self._pinned_scope(root):
+                return f"the scope {scope!r} of {node.name!r} is pinned"
         return None
 
     def refuse_unmatched(self, *graphs: Graph) -> None:
@@ -48,6 +50,9 @@ class Pins:
                     f"Cannot pin {key!r}: {graphs[0].name!r} has no node, op or scope of that name. "
                     f"{suggest(key, known)}"
                 )
+
+    def _pinned_scope(self, node: Node) -> str | None:
+        return next((scope for scope in _scopes(node) if scope in self.backends), None)
 
     def _own_key(self, node: Node) -> str:
         # The first node of an op is often named after it, and then the pin means the op.

@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+_MOST_ALIVE = 200
+
 
 class Claim(NamedTuple):
     """`size` bytes from step `first` to step `last`, both included. Claims come in order of `first`."""
@@ -48,6 +50,38 @@ PLANNERS: dict[str, Callable[[Sequence[Claim]], list[int]]] = {
     "first_fit": first_fit,
     "wic": wic,
 }
+
+
+def plan(planner: str, claims: Sequence[Claim]) -> list[int]:
+    """The planner's offsets. Comparing all that are alive takes quadratic time, so a crowd is set apart."""
+    if planner == "bump":
+        return bump(claims)
+    crowd: set[int] = set()
+    ends: list[int] = []
+    for index, claim in enumerate(claims):
+        while ends and ends[0] < claim.first:
+            heapq.heappop(ends)
+        if len(ends) < _MOST_ALIVE:
+            heapq.heappush(ends, claim.last)
+        else:
+            crowd.add(index)
+    few = [claim for index, claim in enumerate(claims) if index not in crowd]
+    offsets = PLANNERS[planner](few)
+    top = max((offset + claim.size for offset, claim in zip(offsets, few, strict=True)), default=0)
+    planned, apart = iter(offsets), _reuse_equal_sizes([claims[index] for index in sorted(crowd)], top)
+    return [next(apart if index in crowd else planned) for index in range(len(claims))]
+
+
+def _reuse_equal_sizes(claims: Sequence[Claim], top: int) -> Iterator[int]:
+    used: dict[int, list[tuple[int, int]]] = {}
+    for claim in claims:
+        blocks = used.setdefault(claim.size, [])
+        if blocks and blocks[0][0] < claim.first:
+            offset = heapq.heappop(blocks)[1]
+        else:
+            offset, top = top, top + claim.size
+        heapq.heappush(blocks, (claim.last, offset))
+        yield offset
 
 
 def lower_bound(claims: Sequence[Claim]) -> int:

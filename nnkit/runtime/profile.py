@@ -66,7 +66,7 @@ class Profile(Drawable):
         return totals
 
     def chrome_trace(self) -> dict[str, Any]:
-        """In Chrome's trace format: a process each for measurement and prediction, and a thread per backend."""
+        """Chrome's trace format: a process each for measured and predicted, and a thread per backend."""
         records: list[dict[str, Any]] = []
         for pid, (title, events) in enumerate([("measured", self.events), ("predicted", self.predicted)], 1):
             lanes = {

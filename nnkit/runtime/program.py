@@ -136,7 +136,7 @@ class Program(Drawable):
         return {name: size for name, size in self._sizes({}).items() if name in self.graph.symbols}
 
     def _engines_for(self, names: Sequence[str]) -> list[Engine]:
-        """Variants that return these values: of the graph as given, and for the rest, of the rewritten one."""
+        """Variants that return these values: of the graph as given, or else of the rewritten one."""
         given = tuple(name for name in names if name in self.source_graph)
         later = tuple(name for name in names if name not in self.source_graph)
         for name in later:

@@ -14,11 +14,14 @@ from nnkit.ir import Drawable, Graph, Node, Value
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.transfers import CopyRunner, Transfer
 
+MOST_NODES_IN_A_STAGE = 2000
+"""XLA's compile time grows faster than the graph, so a longer run of nodes is cut."""
+
 Key: TypeAlias = tuple[str, str]
 """A value's name and a memory. Only an input of the graph is in several."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Task:
     backend: str
     piece: Graph
@@ -68,7 +71,7 @@ class Stage(Drawable):
 def make_tasks(
     graph: Graph, placed: Mapping[str, Placement], contexts: Mapping[str, Context], overlap: bool
 ) -> list[Task]:
-    """Tasks in an order in which they can run. With `overlap`, stages are cut so that backends work at once."""
+    """Tasks in an order in which they can run. `overlap` cuts stages so that backends can work at once."""
     homes = {node: placed[node.name].backend for node in graph.nodes}
     needs = {node: graph.dependencies(node) for node in graph.nodes}
     copies = {node for node in graph.nodes if node.annotation(Transfer)}
@@ -78,7 +81,8 @@ def make_tasks(
     for (home, jitted), group in itertools.groupby(_few_stages(graph, needs, kinds), kinds.__getitem__):
         nodes, context = list(group), contexts[home]
         groups = _cut(graph, nodes, needs, homes) if jitted and overlap else [nodes]
-        for members in groups if jitted else ([node] for node in nodes):
+        most = MOST_NODES_IN_A_STAGE if jitted else 1
+        for members in (part[at : at + most] for part in groups for at in range(0, len(part), most)):
             first = members[0]
             piece = piece_of(graph, members, f"stage {next(numbers)}" if jitted else first.name, not jitted)
             source, runner = context.backend, None
@@ -101,7 +105,7 @@ def make_tasks(
 
 
 def piece_of(graph: Graph, nodes: Sequence[Node], name: str, every_output: bool = False) -> Graph:
-    """Some nodes as a graph: its inputs are what they need from outside, and its outputs what outside needs."""
+    """Some nodes as a graph, whose ends are the values that cross its border."""
     members, written = set(nodes), [value for node in nodes for value in node.outputs]
     inside = set(written)
     inputs = {v: None for node in nodes for v in node.inputs if not v.is_constant and v not in inside}
