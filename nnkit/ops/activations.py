@@ -51,7 +51,9 @@ def _of_floats(x: Value) -> Type:
 @_activation("relu", unchanged, 1, lambda x: emit("maximum", x, 0))
 def relu(xp: Arrays, x: Array) -> Array:
     """`max(x, 0)`."""
-    return xp.maximum(x, np.zeros((), x.dtype))
+    if xp.lax:  # for its derivative at 0, which is 0 and not the half that `maximum` gives
+        return xp.jax.nn.relu(x)
+    return np.maximum(x, np.zeros((), x.dtype))
 
 
 @_activation("sigmoid", _of_floats, 3, lambda x: 1 / (1 + emit("exp", -x)))

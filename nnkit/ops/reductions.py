@@ -85,13 +85,23 @@ def _arg_type(x: Value, *, axis: int, keepdims: bool = False) -> Type:
 @core_op("argmax", "reduction", _arg_type, flops=_input_size)
 def argmax(xp: Arrays, x: Array, *, axis: int, keepdims: bool) -> Array:
     """The index of the first maximum."""
-    return xp.argmax(x, axis=axis, keepdims=keepdims)
+    return _first(xp, x, "max", axis, keepdims)
 
 
 @core_op("argmin", "reduction", _arg_type, flops=_input_size)
 def argmin(xp: Arrays, x: Array, *, axis: int, keepdims: bool) -> Array:
     """The index of the first minimum."""
-    return xp.argmin(x, axis=axis, keepdims=keepdims)
+    return _first(xp, x, "min", axis, keepdims)
+
+
+def _first(xp: Arrays, x: Array, extreme: str, axis: int, keepdims: bool) -> Array:
+    if not xp.lax:
+        return getattr(np, f"arg{extreme}")(x, axis=axis, keepdims=keepdims)
+    # A user's jit compiles outside our 64-bit scope, where JAX's argmax cannot take or give 64 bits.
+    if x.dtype.itemsize > 4:
+        x, extreme = (x == getattr(xp, extreme)(x, axis=axis, keepdims=True)) | (x != x), "max"
+    index = getattr(xp.lax, f"arg{extreme}")(x, axis, np.int32)
+    return xp.expand_dims(index, axis) if keepdims else index
 
 
 def _cumulative_type(x: Value, *, axis: int, combine: str = "add", reverse: bool = False) -> Type:
