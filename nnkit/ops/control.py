@@ -74,8 +74,13 @@ def _carried_types(
     """The final types of carried values, and the symbols that change from one trip to the next."""
     inner = set(body.data_symbols)
     for first, inside in zip(initial, taken, strict=True):
-        inner |= symbols_of(inside.shape or ()) - symbols_of(first.shape or ())
-    return [_join(options, inner, "carried") for options in zip(initial, taken, given, strict=True)], inner
+        if not inside.sequence:
+            inner |= symbols_of(inside.shape or ()) - symbols_of(first.shape or ())
+    trips = zip(initial, taken, given, strict=True)
+    # A list may start empty, so only the body's input tells the shape of its elements.
+    return [
+        values[1].type if values[1].sequence else _join(values, inner, "carried") for values in trips
+    ], inner
 
 
 def _stacked_types(rows: Sequence[Value], count: Size, inner: set[str]) -> list[Type]:

@@ -70,7 +70,9 @@ def fill_wildcard(shape: Shape, target: Sequence[Size]) -> Shape:
     if len(wildcards) > 1:
         raise ShapeError(f"a reshape can infer only one dim, but {shape_text(target)} has several -1")
     count, rest = product(shape), product(size for size in target if size != -1)
-    require_at_least(rest, 1, "a reshape can infer a dim only if the others are not 0")
+    for size in target:
+        if size != -1:
+            require_at_least(size, 1, "a reshape can infer a dim only if the others are not 0")
     require(
         "a reshape must keep the element count",
         equal(count % rest, 0),

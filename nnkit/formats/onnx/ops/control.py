@@ -89,6 +89,7 @@ def _settled(carried: Sequence[Value], first: int, lower_body: Callable[[list[Ty
     The body's outputs from `first` on are their next values. A dim that changes becomes a symbol of the body.
     """
     types, own = [value.type for value in carried], set[Size]()
+    empty = {i for i, value in enumerate(carried) if value.sequence and sequences.elements_of(value) == []}
 
     def widened(taken: Type, given: Value) -> Type:
         if taken.shape is None or given.shape is None or len(taken.shape) != given.rank:
@@ -106,9 +107,20 @@ def _settled(carried: Sequence[Value], first: int, lower_body: Callable[[list[Ty
         if len(body.outputs) < first + len(types):
             raise ShapeError(f"the body must give a next value for each of the {len(types)} carried ones")
         wider = list(map(widened, types, body.outputs[first:]))
+        if wider == types:  # a list that starts empty has the shape of what the body puts into it
+            wider = [_inserted_type(body, first + i, own) if i in empty else t for i, t in enumerate(types)]
+            empty.clear()
         if body.problems or wider == types:
             return body
         types = wider
+
+
+def _inserted_type(body: Graph, output: int, changing: set[Size]) -> Type:
+    result = body.outputs[output]
+    node = body.producer(result)
+    shape = node.inputs[1].shape if node and node.op == "onnx.SequenceInsert" else None
+    steady = symbols_of(shape or ()).isdisjoint({*symbols_of(changing), *body.data_symbols})
+    return Type(result.dtype, shape if steady else None, sequence=True)
 
 
 def scan(

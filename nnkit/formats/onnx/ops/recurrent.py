@@ -10,6 +10,7 @@ from nnkit.errors import ShapeError
 from nnkit.formats.onnx.dialect import onnx_op
 from nnkit.formats.onnx.ops import elementwise
 from nnkit.formats.onnx.ops.control import scan
+from nnkit.formats.onnx.ops.quantization import dynamic_quantize
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Value, emit
 from nnkit.ops import build
@@ -161,17 +162,17 @@ def gru(
     return layer.run(cell, x, w, r, bias, lengths, [h], inner)
 
 
-@onnx_op("LSTM", "control")
-def lstm(
-    x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, c: Any = None,
+def _lstm(
+    seen: Activation, x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, c: Any = None,
     peepholes: Value | None = None, *, input_forget: int = 0, **attrs: Any,
 ) -> Any:  # fmt: skip
+    """`seen` is what happens to `x` and `h` on their way into the matrix products."""
     layer = _Layer(["Sigmoid", "Tanh", "Tanh"], **attrs)
 
     def cell(
         functions: list[Activation], term: Value, r: Value, h: Value, c: Value, *peeps: Value
     ) -> list[Value]:
-        (f, g, squash), terms = functions, _parts(term + h @ r, 4)  # input, output, forget, cell
+        (f, g, squash), terms = functions, _parts(term + seen(h) @ r, 4)  # input, output, forget, cell
 
         def gate(index: int, memory: Value) -> Value:
             return f(layer.clipped(terms[index] + peeps[index] * memory if peeps else terms[index]))
@@ -180,4 +181,23 @@ def lstm(
         c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(layer.clipped(terms[3]))
         return [gate(1, c) * squash(c), c]
 
-    return layer.run(cell, x, w, r, _summed(b), lengths, [h, c], _parts(peepholes, 3) if peepholes else ())
+    return layer.run(
+        cell, seen(x), w, r, _summed(b), lengths, [h, c], _parts(peepholes, 3) if peepholes else ()
+    )
+
+
+@onnx_op("LSTM", "control")
+def lstm(*inputs: Any, **attrs: Any) -> Any:
+    return _lstm(lambda x: x, *inputs, **attrs)
+
+
+@onnx_op("com.microsoft.DynamicQuantizeLSTM", "control")
+def dynamic_quantize_lstm(x: Value, w: Value, r: Value, *inputs: Any, **attrs: Any) -> Any:
+    """The weights are transposed integers, and their scales and zero points come last."""
+
+    def restored(codes: Value, *parameters: Value) -> Value:
+        shaped = (build.reshape(parameter, (codes.shape[0], 1, -1)) for parameter in parameters)
+        return build.transpose(emit("dequantize", codes, *shaped), (0, 2, 1))
+
+    w, r = restored(w, *inputs[5:7]), restored(r, *inputs[7:9])
+    return _lstm(lambda x: emit("dequantize", *dynamic_quantize(x)), x, w, r, *inputs[:5], **attrs)
