@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -116,7 +117,7 @@ class NodeRunner:
         """Where a result goes: its place in the plan, or a new tensor if its size depends on data."""
         if value.name in call.slots:
             return call.slots[value.name]
-        block = self.backend.allocate(int(value.size) * value.dtype.itemsize)
+        block = self.backend.allocate(math.prod(value.shape) * value.dtype.itemsize)
         return self.backend.view(block, 0, value.shape, value.dtype)
 
     def _stored(self, ready: Configured, results: Any, call: Call) -> list[Any]:

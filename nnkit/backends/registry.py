@@ -21,7 +21,7 @@ def find_backend(wanted: object, others: tuple[str, ...] = ()) -> Backend:
     match = _NAME.fullmatch(wanted) if isinstance(wanted, str) else None
     if not match:
         raise InputError(f"There is no backend {wanted!r}. {suggest(wanted, dict.fromkeys(NAMES + others))}")
-    family, platform, index = match[1], match[2], match[3] and int(match[3])
+    family, platform, index = match[1], match[2], int(match[3]) if match[3] else None
     backend: Backend
     if family == "xla":
         from nnkit.backends.xla import XLA

@@ -19,7 +19,7 @@ def structure(graph: Graph, weights: Sequence[Value], ops: Mapping[str, Op]) -> 
     def reference(value: Value) -> Hashable:
         return numbers[value.name] if value.name in numbers else leaf(value.data)
 
-    def leaf(item: Any) -> Hashable:
+    def leaf(item: Any) -> Any:
         if isinstance(item, Graph):
             return structure(item, (), ops)
         if isinstance(item, np.ndarray):

@@ -24,7 +24,7 @@ class XLA(Backend):
 
     def __init__(self, platform: str | None = None, index: int | None = None) -> None:
         self.name = ":".join(str(part) for part in ("xla", platform, index) if part is not None)
-        default = jax.config.jax_default_device if self.name == "xla" else None
+        default = jax.config.jax_default_device if self.name == "xla" else None  # type: ignore[attr-defined]
         devices = _devices(platform or (default if isinstance(default, str) else None))
         if (index or 0) >= len(devices):
             present = [

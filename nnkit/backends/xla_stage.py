@@ -55,7 +55,7 @@ class JitStage:
         if ready is None and self._waits(key, call):
             return self._run_uncompiled(tensors, call)
         executable, weights = ready or self._prepare(key, call.sizes)
-        if self._is_wide or jax.config.jax_disable_jit:
+        if self._is_wide or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             with jax.enable_x64(True), jax.disable_jit(False):
                 passed, results = executable(*self.placed(tensors), *weights)
         else:

@@ -164,10 +164,11 @@ def _assemble(
 
 
 def _contexts(options: Options) -> dict[str, Context]:
-    shared = {"exact": options.exact, "precision": options.precision, "jit_after": options.jit_after}
     warnings: set[str] = set()
     return {
-        name: Context(each, options.ops, warnings=warnings, **shared)
+        name: Context(
+            each, options.ops, options.exact, options.precision, options.jit_after, warnings=warnings
+        )
         for name, each in options.backends.items()
     }
 

@@ -30,10 +30,10 @@ def from_names(graph: Graph, feeds: Any) -> list[Any]:
             f"Feeds must be a dict of arrays by input name, not {type(feeds).__name__}. "
             f"{graph.name!r} takes {_inputs_text(graph)}."
         )
-    feeds = {**graph.defaults, **{str(name): array for name, array in feeds.items()}}
-    for name in feeds:
-        if name not in names and name not in graph.defaults:
+    for name in map(str, feeds):
+        if name not in names:
             raise InputError(f"{graph.name!r} has no input {name!r}. {suggest(name, names)}")
+    feeds = {**graph.defaults, **{str(name): array for name, array in feeds.items()}}
     if missing := [repr(name) for name in names if name not in feeds]:
         raise InputError(f"No feed for {', '.join(missing)}. {graph.name!r} takes {_inputs_text(graph)}.")
     return [feeds[name] for name in names]
@@ -87,8 +87,12 @@ def _converted(value: Value, array: Array, typed: bool) -> Array:
         raise InputError(f"{misfit}. Give an array of {dtype_name(want)} numbers.")
     inexact = is_float(want) or want.kind == "c"
     # Bytes for floats are pixels that were not scaled; floats for bytes are values that were not quantised.
-    confused = have.itemsize == 1 and is_integer(have) if inexact else is_float(have)
-    if confused and array.size and (typed or not inexact):
+    # Of floats for wider integers, only NumPy's default is likely to be meant, as in a mask of np.ones.
+    if inexact:
+        confused = typed and is_integer(have) and have.itemsize == 1
+    else:
+        confused = is_float(have) and (have != np.float64 or (is_integer(want) and want.itemsize == 1))
+    if confused and array.size:
         raise InputError(
             f"{misfit}. If the values are already right, convert them with x.astype('{want.name}')."
         )

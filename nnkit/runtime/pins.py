@@ -43,7 +43,8 @@ class Pins:
 
     def refuse_unmatched(self, *graphs: Graph) -> None:
         nodes = [node for graph in graphs for node in graph.nodes]
-        for key in self.backends.keys() - self.matched - OPS.keys():
+        runnable = {name for name, op in OPS.items() if op.kernel}  # a graph may simply have none of these
+        for key in sorted(self.backends.keys() - self.matched - runnable):
             known = dict.fromkeys(name for node in nodes for name in (node.op, node.name, *_scopes(node)))
             if key not in known:
                 raise InputError(

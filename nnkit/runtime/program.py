@@ -63,7 +63,8 @@ class Program(Drawable):
         arrays, seed = feeding.from_names(self.graph, feeds), None if seed is None else int(seed)
         usual = [value.name for value in self.graph.outputs]
         asked = usual if outputs is None else [outputs] if isinstance(outputs, str | Value) else outputs
-        names, found = list(dict.fromkeys(map(str, asked))), {}
+        names = list(dict.fromkeys(map(str, asked)))
+        found: dict[str, Array] = {}
         for engine in [self._engine] if set(names) <= set(usual) else self._engines_for(names):
             found.update(zip(map(str, engine.graph.outputs), engine.run(arrays, seed), strict=True))
         return {name: found[name] for name in names}

@@ -159,10 +159,10 @@ def group_stages(graph: Graph, tasks: Sequence[Task], sizes: Any) -> dict[Task, 
     """The stage of each task."""
     stages: dict[Task, Stage] = {}
     runs = itertools.groupby(tasks, lambda task: task if task.jitted else task.backend)
-    for number, (_, run) in enumerate(runs):
+    for _, run in runs:
         members = list(run)
         first, nodes = members[0], [node for task in members for node in task.piece.nodes]
-        piece = piece_of(graph, nodes, first.name if first.jitted else f"{first.backend} {number}")
+        piece = piece_of(graph, nodes, first.name if first.jitted else f"{first.backend} from {first.name}")
         ends = piece.inputs, piece.outputs
         stage = Stage(piece.name, first.backend, piece.nodes, *ends, first.jitted, first.runner, sizes)
         stages.update(dict.fromkeys(members, stage))

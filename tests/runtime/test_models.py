@@ -1,0 +1,74 @@
+import functools
+import itertools
+
+import pytest
+
+import nnkit as nk
+from nnkit.runtime import EXECUTORS, PLANNERS
+from nnkit.runtime.feeds import generate
+from tests.support import models
+from tests.support.runtime import BACKENDS, random_pins
+
+pytest.importorskip("onnxruntime")
+
+WAYS = {
+    "numpy": {"backend": "numpy"},
+    "xla": {},
+    "mix": {"pin": {"softmax": "numpy", "max_pool": "numpy", "gather": "numpy"}},
+}
+
+
+@functools.lru_cache(1)
+def reference(name, path):
+    feeds = [models.feeds(name), models.feeds(name, second_size=True)]
+    return nk.load(path), [(feed, models.onnx_runtime(path, feed)) for feed in feeds]
+
+
+def assert_runs(program, cases, name):
+    for feeds, expected in cases:
+        results = program.run(feeds)
+        assert list(results) == list(expected)
+        for output in expected:
+            models.assert_matches(results[output], expected[output], name)
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "optimize"),
+    [
+        *itertools.product(["minilm", "resnet50", "distilgpt2"], WAYS, [True, False]),
+        *itertools.product(["mobilenet", "minilm_int8", "piper"], ["numpy", "xla"], [True]),
+    ],
+)
+def test_one_program_matches_onnx_runtime_at_both_sizes(model_path, name, way, optimize):
+    graph, cases = reference(name, model_path(name))
+    program = nk.compile(graph, optimize=optimize, **WAYS[way])
+    assert_runs(program, cases, name)
+    assert len({placement.backend for placement in program.placement.values()}) == 1 + (way == "mix")
+    assert program.memory.size <= 1.1 * program.memory.lower_bound or name == "piper"
+
+
+def every_way(graph, run_length):
+    pins = random_pins(graph, BACKENDS, seed=len(graph.nodes), run_length=run_length)
+    for executor, planner in itertools.product(EXECUTORS, PLANNERS):
+        yield nk.compile(graph, pin=pins, optimize=False, executor=executor, planner=planner)
+
+
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+def test_real_models_under_random_placements(model_path, name):
+    graph, cases = reference(name, model_path(name))
+    for program in every_way(nk.optimize(graph), run_length=3):
+        assert_runs(program, cases[:1], name)
+
+
+@pytest.mark.parametrize("name", nk.zoo.__all__)
+def test_the_zoo_under_random_placements(name):
+    model = getattr(nk.zoo, name)
+    (x,) = generate(graph := model()).values()
+    expected = model.apply(model.init(), x)
+    for program in every_way(nk.optimize(graph), run_length=1):
+        models.assert_matches(program(x), expected)
+    pins = random_pins(graph, BACKENDS, seed=1, run_length=5)
+    sparse = dict(list(pins.items())[::7])
+    program = nk.compile(graph, backend=BACKENDS[::-1], pin=sparse)
+    models.assert_matches(program(x), expected)
+    assert {node: program.placement[node].backend for node in sparse} == sparse
