@@ -1,5 +1,6 @@
 """The backend inside a program: placement, conv methods, sources, sizes, threads and real models."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -93,6 +94,17 @@ def test_without_pyopencl_the_error_gives_the_install_command():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "UnsupportedError" in result.stderr
     assert "pip install pyopencl pocl-binary-distribution" in result.stderr
+
+
+def test_without_a_linker_the_process_survives():
+    code = """import nnkit as nk
+try:
+    print(nk.compile(nk.parse("graph g(x: f32[]) { y = exp(x)\\n return y }"), backend="opencl")(0.0))
+except nk.NNKitError as error:
+    print(error)"""
+    env = {**os.environ, "PATH": ""}
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, env=env)
+    assert "binutils" in result.stdout or result.stdout == "1.0\n"  # other drivers link by themselves
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends.opencl.pocl import name_the_cpu
+from nnkit.backends.opencl.pocl import name_the_cpu, require_linker
 from nnkit.backends.opencl.recipe import Source
 from nnkit.errors import LimitError, UnsupportedError
 from nnkit.ir import Array, DType
@@ -52,7 +52,10 @@ def _open_device(index: int) -> Device:
     for platform in _or_none_found(cl, cl.get_platforms):
         devices += _or_none_found(cl, platform.get_devices)
     if not devices:
-        raise UnsupportedError(f"There is no OpenCL device. To use this CPU as one, run: {_INSTALL}")
+        raise UnsupportedError(
+            f"There is no OpenCL device. To use this CPU as one, run: {_INSTALL}\n"
+            "If those are installed, set POCL_CACHE_DIR to a folder that can be written."
+        )
     if type(index) is not int or not 0 <= index < len(devices):
         present = ", ".join(f"opencl:{number} ({device.name})" for number, device in enumerate(devices))
         raise UnsupportedError(f"There is no OpenCL device {index!r}. Choose from {present}.")
@@ -71,6 +74,7 @@ class Device:
     """Work runs in the order in which it was queued, so nothing waits until a result is read."""
 
     def __init__(self, cl: Any, device: Any) -> None:
+        require_linker(device)
         name_the_cpu(device)
         self.name: str = device.name
         self.lock = threading.Lock()  # a kernel's arguments are shared state, from setting them to queueing

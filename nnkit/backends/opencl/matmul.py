@@ -119,8 +119,8 @@ def _can_attend(node: Node) -> str | None:
 
 @factory("attention", check=_can_attend)
 def _attention(
-    recipe: Recipe, y: View, q: View, k: View, v: View, mask: View | None = None, *, scale: float, fill: float,
-    zero_nans: bool,
+    recipe: Recipe, y: View, q: View, k: View, v: View, mask: View | None = None, *, scale: float,
+    fill: float, zero_nans: bool,
 ) -> None:  # fmt: skip
     scores = recipe.temporary((*y.shape[:-1], v.shape[-2]))
     keys = k.broadcast((*k.shape[:-2], v.shape[-2], k.shape[-1])).moved_last([k.ndim - 2])

@@ -1,4 +1,4 @@
-"""Making PoCL 3, the version on PyPI, compile for the same CPU as its library of built-in functions.
+"""What PoCL 3, the version on PyPI, needs: a linker, and the CPU name of its library of built-in functions.
 
 PoCL picks that library by the CPU's features, but compiles kernels for the name that its LLVM gives the
 CPU. An unknown CPU, such as Zen 5, is `generic`, and every build fails. Zen 4 is taken for Zen 3, which lacks
@@ -11,8 +11,11 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
+
+from nnkit.errors import UnsupportedError
 
 _RECORD_BYTES = 1024  # the field lies well within this much of the record
 _LIBRARY_CPUS = {  # newest first, with the features that each needs
@@ -21,6 +24,15 @@ _LIBRARY_CPUS = {  # newest first, with the features that each needs
     b"sandybridge": {"avx"},
     b"x86-64": set(),
 }
+
+
+def require_linker(device: Any) -> None:
+    """Without one, PoCL ends the whole process at the first launch."""
+    if "PoCL 3.0" in device.platform.version and not shutil.which("ld"):
+        raise UnsupportedError(
+            f"The OpenCL device {device.name!r} needs the linker `ld`, which is not on PATH. "
+            "Install it, for example with: apt install binutils"
+        )
 
 
 def name_the_cpu(device: Any) -> None:

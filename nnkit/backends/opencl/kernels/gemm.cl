@@ -56,7 +56,8 @@ KERNEL void gemm(TENSOR(float, y), TENSOR(float, x), TENSOR(float, w), TENSOR(fl
                 float16 b = load_float(bias + column * bias_step, bias_step, column_count - column);
                 for (long r = 0; r < TILE_ROWS && top + r < row_count; r++) {
                     float16 a = tile[r][v] + b;
-                    store_float($activation, y + rows[top + r].y + column * y_step, y_step, column_count - column);
+                    global float *to = y + rows[top + r].y + column * y_step;
+                    store_float($activation, to, y_step, column_count - column);
                 }
             }
         }
