@@ -77,9 +77,10 @@ def main():
             seconds = time.perf_counter() - started
             logits, latency = run(target, evaluation)
             agreement = np.mean(logits.argmax(1) == exact.argmax(1))
+            shrinkage = target.stat().st_size / source.stat().st_size
             rows.append(
                 f"| {name} | {models.relative_error(logits, exact):.4f} | {agreement:.0%} "
-                f"| {target.stat().st_size / source.stat().st_size:.3f} | {latency / float_time:.2f} | {seconds:.1f} |"
+                f"| {shrinkage:.3f} | {latency / float_time:.2f} | {seconds:.1f} |"
             )
     print(
         f"| {options.model} | error of the logits | same top class | size / float | time / float | seconds |"

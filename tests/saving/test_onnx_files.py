@@ -89,7 +89,8 @@ def test_a_traced_flax_model_saves():
 def test_ends_defaults_and_metadata_are_kept():
     source = from_text("""(float[N, ?] b, float["past + 1"] a, float[2] unused, float[1] gain)
         => (float[rows, ?] z, float["past + 1"] a, float[2] k, float[2] same, float[N, ?] y)
-        <float[1] gain = {2}, float[2] k = {1, 2}> { y = Mul(b, gain)  z = Identity(y)  same = Identity(k) }""")
+        <float[1] gain = {2}, float[2] k = {1, 2}>
+        { y = Mul(b, gain)  z = Identity(y)  same = Identity(k) }""")
     source.doc_string, source.producer_name, source.model_version = "about", "acme", 7
     onnx.helper.set_model_props(source, {"labels": "cat,dög"})
     model = saved(nk.optimize(nk.load(source)))
@@ -107,9 +108,11 @@ def test_ends_defaults_and_metadata_are_kept():
     [
         "IsNaN(x)", "IsInf(x)", "Softsign(x)", "HardSwish(x)", "Mish(x)", "Elu<alpha = 0.5>(x)", "Selu(x)",
         "PRelu(x, s)", "ThresholdedRelu(x)", "ReduceL1(x)", "ReduceL2(x)", "ReduceSumSquare(x)",
-        "LRN<size = 3, bias = 2.0>(x)", "DepthToSpace<blocksize = 2>(x)", 'DepthToSpace<blocksize = 2, mode = "CRD">(x)',
+        "LRN<size = 3, bias = 2.0>(x)", "DepthToSpace<blocksize = 2>(x)",
+        'DepthToSpace<blocksize = 2, mode = "CRD">(x)',
         "SpaceToDepth<blocksize = 2>(x)", "GlobalAveragePool(x)", "InstanceNormalization(x, c, c)",
-        "AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1>(x)",
+        "AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], "
+        "ceil_mode = 1, count_include_pad = 1>(x)",
     ],
 )  # fmt: skip
 def test_an_op_that_lowering_spells_out_comes_back_as_one_node(call):
@@ -128,7 +131,8 @@ def test_an_op_that_lowering_spells_out_comes_back_as_one_node(call):
     ],
 )
 def test_integer_ops_stay_integer_ops(body):
-    constants = "<int8[1, 1, 2, 2] w = {1, -7, 3, 100}, float one = {1}, float scale = {0.3}, uint8 zero = {9}, int8 none = {0}>"
+    constants = """<int8[1, 1, 2, 2] w = {1, -7, 3, 100}, float one = {1}, float scale = {0.3},
+        uint8 zero = {9}, int8 none = {0}>"""
     source = from_text(f"(float[N, 1, 2, 2] x) => (y) {constants} {{ {body} }}")
     assert ops_of(assert_runs_alike(nk.optimize(nk.load(source)))) == ops_of(source)
 
@@ -197,3 +201,10 @@ def test_an_op_that_nnkit_cannot_run_passes_through():
     source = from_text("(string[2] x) => (bool[2] y) { j = StringConcat(x, x)  y = Equal(j, x) }")
     (y,) = session(saved(nk.optimize(nk.load(source)))).run(None, {"x": np.array(["", "a"], object)})
     assert y.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ["kws_ref_model", "pretrainedResnet_quant"])
+def test_an_int8_tflite_model_keeps_its_exact_results(model_path, name):
+    pytest.importorskip("tflite")
+    model = assert_runs_alike(nk.optimize(nk.load(model_path(f"mlperf-tiny/{name}.tflite"))), choices=(1,))
+    assert "ConvInteger" in ops_of(model)

@@ -18,10 +18,19 @@ PLAIN = "strides=(2,), dilations=(1,)"
 SAME = "pads=(((2 * ((n + 1) // 2) - n + 1) // 2, (2 * ((n + 1) // 2) - n + 2) // 2),)"
 RESIZE = "resize(a, axes=(1, 2), sizes=(7, 3)"
 BRANCHES = ", ".join(f"graph(v: f32[n]) {{ w = {op}(v)\n return w }}" for op in ("neg", "abs", "exp"))
+RARE_DTYPES = ("i8", "u16", "u64", "f16", "f64", "bool")
 MORE = [
-    *((f"{t}[n]; {t}[n]", f"{op}(a, b)") for t in ("i8", "u16", "u64", "f16", "f64", "bool") for op in ("add", "maximum", "less")),
-    *((f"{t}[n, m]", f"{op}(a)") for t in ("i16", "u32", "i64") for op in ("neg", "relu", "floor", "not", "nonzero")),
-    *((f"{t}[n, m]", f"{op}(a, axes=(1,))") for t in ("bool", "u16", "f16") for op in ("reduce_max", "reduce_sum")),
+    *((f"{t}[n]; {t}[n]", f"{op}(a, b)") for t in RARE_DTYPES for op in ("add", "maximum", "less")),
+    *(
+        (f"{t}[n, m]", f"{op}(a)")
+        for t in ("i16", "u32", "i64")
+        for op in ("neg", "relu", "floor", "not", "nonzero")
+    ),
+    *(
+        (f"{t}[n, m]", f"{op}(a, axes=(1,))")
+        for t in ("bool", "u16", "f16")
+        for op in ("reduce_max", "reduce_sum")
+    ),
     *((f"bool[n]; {t}[n]; {t}[]", "where(a, b, c)") for t in ("bool", "i16", "u64")),
     *(("f64[n]", f"{op}(a)") for op in ("softplus", "leaky_relu", "hard_sigmoid", "silu", "log1p")),
     *(("f32[n, m]", f'pad(a, pads=((5, 0), (1, 7)), mode="{how}")') for how in ("symmetric", "wrap")),
@@ -49,11 +58,21 @@ MORE = [
     ("f32[n, 3]; f32[1, 3]; u8[1, 3]", "quantize(a, b, c)"),
     ("f32[n, 3]; f32[]; i16[]", "quantize(a, b, c)"),
     ("i32[n]; f32[]; i32[]", "dequantize(a, b, c)"),
-    *((f"{t}[2, 4, n]; {t}[6, 2, 3]; {t}[6]", f"conv(a, b, c, {PLAIN}, pads=((2, -1),), groups=2)") for t in ("f32", "f64", "i32")),
+    *(
+        (f"{t}[2, 4, n]; {t}[6, 2, 3]; {t}[6]", f"conv(a, b, c, {PLAIN}, pads=((2, -1),), groups=2)")
+        for t in ("f32", "f64", "i32")
+    ),
     ("f32[2, 4, n]; f32[6, 4, 3]", f"conv(a, b, {PLAIN}, {SAME})"),
     ("f32[2, 4, n]; f32[6, 4, 3]", f"conv(a, b, {PLAIN}, pads=((n, 2),))"),
-    *(("f32[2, 4, n]; f32[4, 2, 3]; f32[2]", f"conv_transpose(a, b, c, {PLAIN}, pads=({pads},))") for pads in ("(1, -1)", "(-1, -3)")),
-    *(("f32[2, 3, n]", f"{op}(a, window=(3,), {PLAIN}, {pads})") for op in ("max_pool", "avg_pool") for pads in (SAME, "pads=((2, -1),)")),
+    *(
+        ("f32[2, 4, n]; f32[4, 2, 3]; f32[2]", f"conv_transpose(a, b, c, {PLAIN}, pads=({pads},))")
+        for pads in ("(1, -1)", "(-1, -3)")
+    ),
+    *(
+        ("f32[2, 3, n]", f"{op}(a, window=(3,), {PLAIN}, {pads})")
+        for op in ("max_pool", "avg_pool")
+        for pads in (SAME, "pads=((2, -1),)")
+    ),
     ("f32[2, 3, n]", f"avg_pool(a, window=(3,), {PLAIN}, pads=((1, 2),), counted_pads=((1, 1),))"),
     ("f32[2, 3, n]", f"avg_pool(a, window=(3,), {PLAIN}, pads=((0, 1),), counted_pads=((0, 0),))"),
     ("f64[2, n, 3]", f"avg_pool(a, window=(2,), {PLAIN}, pads=((1, 1),), {LAST})"),
@@ -61,10 +80,13 @@ MORE = [
     *(("f32[n, 4, 5, 2]", f'{RESIZE}, mode="{how}")') for how in ("linear", "cubic")),
     ("i64[n, 4, 5, 2]", f'{RESIZE}, coordinates="asymmetric", rounding="floor")'),
     ("f32[n, 4, 5, 2]", f'{RESIZE}, coordinates="tf_half_pixel_for_nn", rounding="floor")'),
-    ("f32[1, 2, n, m]", 'resize(a, axes=(2, 3), sizes=(3 * n // 2, 2 * m), scales=(1.5, 2.0), mode="linear")'),
+    (
+        "f32[1, 2, n, m]",
+        'resize(a, axes=(2, 3), sizes=(3 * n // 2, 2 * m), scales=(1.5, 2.0), mode="linear")',
+    ),
     ("i32[]; f32[n]", f"cond(a, b, branches=({BRANCHES}))"),
     ("i32[]; f32[n]", "cond(a, b, branches=(graph(v: f32[n]) { w = iota(size=n)\n return w },))"),
-]  # fmt: skip
+]
 FIRST_OPSET = {"and": 18, "or": 18, "xor": 18, "bitcast": 26, "scatter_elements": 16, "scatter_nd": 18}
 
 

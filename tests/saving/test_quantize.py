@@ -78,8 +78,8 @@ def test_layers_stay_in_float_by_name_op_or_scope(network, keep, left):
 
 
 def test_a_layer_is_kept_by_the_name_that_it_had_before_fusion():
-    graph = parse_example("""graph(x: f32[n, 4]) { w: f32[4, 4] = const\n v: f32[4, 4] = const\n b: f32[4] = const
-        h = matmul(x, w)\n i = add(h, b)\n j = relu(i)\n y = matmul(j, v)\n return y }""")
+    graph = parse_example("""graph(x: f32[n, 4]) { w: f32[4, 4] = const\n v: f32[4, 4] = const
+        b: f32[4] = const\n h = matmul(x, w)\n i = add(h, b)\n j = relu(i)\n y = matmul(j, v)\n return y }""")
     assert int8_layers(nk.quantize(graph, samples(graph), keep_float="h")) == {"y"}
 
 

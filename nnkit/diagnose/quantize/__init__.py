@@ -46,7 +46,7 @@ def quantize(
     watched: dict[str, int | None] = dict.fromkeys(plan.grid_of.values())
     watched |= {stored_result(graph, layer).name: None for layer in layers}
     watched |= {layer.inputs[0].name: channel_axis(layer) for layer in layers}
-    rewriter = Rewriter(observe(graph, feeds, watched), per_channel)
+    rewriter = Rewriter(observe(graph, feeds, watched, set(plan.grid_of)), per_channel)
     small = rewriter.apply(plan)
     step = Step("quantize", time.perf_counter() - started, lambda: graph, lambda: small)
     fields = {field.name: getattr(small, field.name) for field in dataclasses.fields(Graph)}

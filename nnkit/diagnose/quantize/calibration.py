@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,17 +75,20 @@ class Observer:
 
 
 def observe(
-    graph: Graph, samples: Sequence[Mapping[str, Any]], axes: Mapping[str, int | None]
+    graph: Graph,
+    samples: Sequence[Mapping[str, Any]],
+    axes: Mapping[str, int | None],
+    needed: Collection[str],
 ) -> dict[str, Observer]:
-    """Run the samples, and watch the values named in `axes`."""
+    """Run the samples, and watch the values named in `axes`. Those that are `needed` must be finite."""
     observers = {name: Observer(axis) for name, axis in axes.items()}
     program = compile_graph(graph, backend="numpy", optimize=False)
     for index, feeds in enumerate(samples):
         for name, array in program.run(feeds, outputs=list(observers)).items():
-            if not np.isfinite(array).all():
+            if not (finite := np.isfinite(array)).all() and name in needed:
                 raise InputError(
                     f"Sample {index} makes {name!r} NaN or infinite, which int8 cannot hold. "
                     "Leave that sample out, or keep the layers around that value with keep_float=."
                 )
-            observers[name].see(array)
+            observers[name].see(array if finite.all() else np.where(finite, array, 0))
     return observers

@@ -39,7 +39,7 @@ class Sensitivity(Drawable):
     ) -> None:
         self._graph, self._layers, self._quantize_alone = graph, layers, quantize_alone
         totals = np.cumsum([sum(map(np.size, feeds.values())) for feeds in samples[:_MOST_SAMPLES]])
-        self._samples = samples[: min(np.searchsorted(totals, _ENOUGH_ELEMENTS) + 1, _MOST_SAMPLES)]
+        self._samples = samples[: min(int(np.searchsorted(totals, _ENOUGH_ELEMENTS)) + 1, _MOST_SAMPLES)]
 
     @cached_property
     def rows(self) -> tuple[LayerSensitivity, ...]:
@@ -50,8 +50,10 @@ class Sensitivity(Drawable):
         for layer, quantized in self._layers.items():
             own = [layer.output.name]
             rounded = self._run(self._quantize_alone(layer), outputs + own)
-            errors = (_relative_error(rounded, exact, names) for names in (outputs, own))
-            rows.append(LayerSensitivity(layer.name, layer.op, *errors, layer.inputs[1].data.size, quantized))  # type: ignore[call-arg]
+            overall, local = (_relative_error(rounded, exact, names) for names in (outputs, own))
+            rows.append(
+                LayerSensitivity(layer.name, layer.op, overall, local, layer.inputs[1].data.size, quantized)
+            )
         return tuple(sorted(rows, key=lambda row: -row.output_error))
 
     def _run(self, graph: Graph, names: list[str]) -> list[Mapping[str, Array]]:

@@ -46,10 +46,8 @@ def write(graph: Graph, path: str | os.PathLike[str]) -> None:
         file.write(header)
         checksum = zlib.crc32(header)
         for array in encoder.arrays:
-            for chunk in (
-                np.ascontiguousarray(array).reshape(-1).view(np.uint8),
-                bytes(-array.nbytes % ALIGNMENT),
-            ):
+            flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            for chunk in (flat.data, bytes(-array.nbytes % ALIGNMENT)):
                 file.write(chunk)
                 checksum = zlib.crc32(chunk, checksum)
         file.seek(0)

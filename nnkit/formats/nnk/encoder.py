@@ -99,7 +99,9 @@ class Encoder:
             case Graph():
                 return {"graph": self.graph(item)}
         kind = type(item).__name__
-        if (RECORDS.get(kind) or ANNOTATIONS.get(kind)) is not type(item):
+        if (RECORDS.get(kind) or ANNOTATIONS.get(kind)) is not type(item) or not dataclasses.is_dataclass(
+            item
+        ):
             raise TypeError(f"it holds a {kind}")
         return {kind: [self.item(getattr(item, field.name)) for field in dataclasses.fields(item)]}
 

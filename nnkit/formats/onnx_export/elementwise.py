@@ -81,7 +81,7 @@ def _logic(w: Writer, node: Node) -> Any:
 
 
 def _flipped(x: Value) -> Value:
-    return ~np.zeros((), x.dtype) - x  # type: ignore[no-any-return]
+    return ~np.zeros((), x.dtype) - x
 
 
 @exports("shift_left", "shift_right")

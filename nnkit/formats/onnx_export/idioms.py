@@ -34,7 +34,7 @@ def match(w: Writer, pattern: Pattern, subject: Value | Node, found: dict[str, A
             for part, value in zip(pattern[1:], inputs, strict=True):
                 bound = None if bound is None else match(w, part, value, bound)
             if bound is not None:
-                return bound  # type: ignore[no-any-return]
+                return bound
         return None
     assert isinstance(subject, Value)
     if isinstance(pattern, str) and not pattern.startswith("#"):

@@ -10,9 +10,9 @@ from nnkit.formats.onnx_export.calls import Tensor
 from nnkit.formats.onnx_export.idioms import idiom, match
 from nnkit.formats.onnx_export.windows import window_attrs, with_bias
 from nnkit.formats.onnx_export.writer import Writer, exports
-from nnkit.ir import Node, Value
-from nnkit.ops.build import constant, reshape
-from nnkit.ops.windows import FIRST
+from nnkit.ir import Node, Value, emit
+from nnkit.ops.build import cast, constant, reshape, transpose
+from nnkit.ops.windows import FIRST, LAST, data_perm, filter_perm
 
 _BYTES = (np.int8, np.uint8)
 
@@ -24,18 +24,17 @@ class Codes(NamedTuple):
     zero_point: Value
 
 
-def _codes(w: Writer, value: Value) -> Codes | None:
-    """The bytes behind an int32 value."""
+def _codes(w: Writer, value: Value, beside: Codes | None = None) -> Codes | None:
+    """The bytes behind an int32 value. A constant takes its partner's sign: mixed kernels may saturate."""
     if value.dtype != np.int32:
         return None
     if value.is_constant:
-        low, high = int(value.data.min(initial=0)), int(value.data.max(initial=0))
-        zero, dtype = (0, np.int8) if low >= -128 and high <= 127 else (-low, np.uint8)
-        return (
-            Codes(constant(value.data + zero, dtype, value.name), constant(zero, dtype))
-            if high - low < 256
-            else None
-        )
+        dtype = beside.codes.dtype if beside else np.dtype(np.uint8)
+        low, high, limits = int(value.data.min(initial=0)), int(value.data.max(initial=0)), np.iinfo(dtype)
+        if high - low > 255:
+            return None
+        zero_point = max(limits.min - low, min(0, limits.max - high))
+        return Codes(constant(value.data + zero_point, dtype, value.name), constant(zero_point, dtype))
     patterns = (("cast", "x"), ("sub", ("cast", "x"), ("cast", "zero")), ("sub", ("cast", "x"), "#zero"))
     for pattern in patterns:
         if (found := match(w, pattern, value, {})) and found["x"].dtype in _BYTES:
@@ -65,14 +64,16 @@ def _column_codes(w: Writer, value: Value) -> Codes | None:
 
 @exports("matmul", first=True)
 def _matmul_integer(w: Writer, node: Node) -> Any:
-    a, b = _codes(w, node.inputs[0]), _codes(w, node.inputs[1]) or _column_codes(w, node.inputs[1])
+    a = _codes(w, node.inputs[0])
+    b = _codes(w, node.inputs[1], a) or _column_codes(w, node.inputs[1])
     if not (a and b) or (a.codes.dtype, b.codes.dtype) == (np.int8, np.uint8):  # no kernel has that pair
         return None
     return w.add("MatMulInteger", a.codes, b.codes, a.zero_point, b.zero_point)
 
 
 def _conv_operands(w: Writer, conv: Node) -> tuple[Codes, Codes, dict[str, Any]] | None:
-    x, filter_ = (_codes(w, value) for value in conv.inputs[:2])
+    x = _codes(w, conv.inputs[0])
+    filter_ = _codes(w, conv.inputs[1], x)
     if (
         not (x and filter_ and conv.inputs[1].has_fixed_shape)
         or conv.attrs["layout"] != FIRST
@@ -109,6 +110,21 @@ def _qlinear_conv(w: Writer, node: Node, conv: Node, factor: Value, zero: Value,
     one, scale = np.float32(1), reshape(factor, () if factor.size == 1 else (channels,))
     inputs = x.codes, one, x.zero_point, filter_.codes, scale, filter_.zero_point, one, zero, *conv.inputs[2:]
     return w.add("QLinearConv", *inputs, **attrs)
+
+
+@exports("quantized_conv")
+def _fixed_point_conv(w: Writer, node: Node) -> Any:
+    """As ConvInteger and a rescaling, so that the weights stay bytes."""
+    x, filter_, bias, factors = node.inputs
+    if x.dtype not in _BYTES or not filter_.is_constant:
+        return None
+    attrs = dict(node.attrs)
+    window = {key: attrs.pop(key) for key in ("strides", "pads", "dilations", "groups")}
+    weights = (filter_.data.astype(np.int32) - attrs.pop("filter_zero")).transpose(filter_perm(x.rank, FIRST))
+    centred = cast(transpose(x, data_perm(x.rank, FIRST)), np.int32) - attrs.pop("input_zero")
+    sums = emit("conv", centred, constant(weights, name=filter_.name), **window)
+    sums = cast(transpose(sums, data_perm(x.rank, LAST)), bias.dtype) + bias
+    return emit("requantize", sums, factors, **attrs)
 
 
 _LOW = ("minimum", ("reduce_min", "x"), 0)

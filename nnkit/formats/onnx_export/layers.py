@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.formats.onnx_export.calls import Tensor
 from nnkit.formats.onnx_export.movement import never_zero
 from nnkit.formats.onnx_export.writer import Writer, exports
-from nnkit.ir import DTYPES, Builder, Node, Value, current_builder, emit, is_float
+from nnkit.ir import Builder, Node, Value, current_builder, emit, is_float
 from nnkit.ops.build import constant, full, move_axis, reshape
 from nnkit.shapes import same_shape
 
@@ -63,9 +63,9 @@ def _reduce(w: Writer, node: Node) -> Any:
         square = w.tensor(x).made_by("Mul")
         if square and square.inputs[0] is square.inputs[1] and x.name not in w.graph:
             # In a spelled-out norm, ONNX Runtime looks for Pow.
-            power = w.add("Pow", square.inputs[0], np.asarray(2, x.dtype))
-            return reduction(w, "ReduceMean", power, [axis - x.rank for axis in axes], keepdims)
-        axes = [axis - x.rank for axis in axes] if x.name not in w.graph or never_zero(x.shape) else axes
+            return reduction(
+                w, "ReduceMean", w.add("Pow", square.inputs[0], np.asarray(2, x.dtype)), axes, keepdims
+            )
     return reduction(w, node.op.title().replace("_", ""), x, axes, keepdims)
 
 
@@ -130,7 +130,7 @@ def _norm(w: Writer, node: Node) -> Any:
     if per_cell and _all_span(affine[: 1 + centred], cells) and (affine or np.prod(cells) <= _MOST_ONES):
         if len(affine) > 1 + centred:
             return node.replace(x, affine[0]) + affine[1]
-        operands = [reshape(value, cells) for value in affine] or [np.ones(cells, x.dtype)]
+        operands = [reshape(value, cells) for value in affine] or [constant(np.ones(cells, x.dtype))]
         op = "LayerNormalization" if centred else "RMSNormalization"
         return w.add(op, x, *operands, axis=axes[0] - x.rank, epsilon=epsilon)
     if per_channel and (x.rank > 3 or affine) and _all_span(affine, (x.shape[1], *(1,) * len(cells))):
@@ -154,9 +154,8 @@ def _all_span(values: list[Value], shape: Any) -> bool:
 @exports("quantize", "dequantize")
 def _quantization(w: Writer, node: Node) -> Any:
     (x, scale, zero_point), axis = node.inputs, node.attrs["axis"]
-    codes, floats = [np.int8, np.uint8], [DTYPES["f32"]]
-    codes += [np.int16, np.uint16] if w.opset >= 21 else []
-    floats += [DTYPES["f16"]] if w.opset >= 19 else []
+    codes = (np.int8, np.uint8, *((np.int16, np.uint16) if w.opset >= 21 else ()))
+    floats = (np.float32, np.float16) if w.opset >= 19 else (np.float32,)
     centred = zero_point.is_constant and not zero_point.data.any()
     is_bias = node.op == "dequantize" and x.dtype == np.int32 and centred
     if scale.dtype not in floats or not (is_bias or zero_point.dtype in codes):

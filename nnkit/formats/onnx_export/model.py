@@ -134,8 +134,8 @@ class ModelMaker:
             elif isinstance(attribute, np.ndarray):
                 proto.attribute.append(helper.make_attribute(key, numpy_helper.from_array(attribute)))
             else:
-                kind = onnx.defs.get_schema(call.op, self._opset).attributes[key].type
-                proto.attribute.append(helper.make_attribute(key, attribute, attr_type=int(kind)))  # type: ignore[arg-type]
+                kind: Any = onnx.defs.get_schema(call.op, self._opset).attributes[key].type.value
+                proto.attribute.append(helper.make_attribute(key, attribute, attr_type=kind))
 
     def _info(self, tensor: Tensor, type_: Type, dims: Any) -> onnx.ValueInfoProto:
         if type_.dtype == UNKNOWN:

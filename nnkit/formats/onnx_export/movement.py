@@ -172,11 +172,7 @@ def _pad(w: Writer, node: Node) -> Any:
     if mode == "edge" or (not long and (mode == "reflect" or (mode == "wrap" and w.opset >= 19))):
         return w.add("Pad", x, _amounts(w, pads), mode=mode)
     for axis, pair in enumerate(pads):
-        x = (
-            x
-            if pair == (0, 0)
-            else emit("gather", x, _padded_cells(x.shape[axis], *pair, mode=mode), axis=axis)
-        )
+        x = x if pair == (0, 0) else emit("gather", x, _padded_cells(x.shape[axis], pair, mode), axis=axis)
     return x
 
 
@@ -184,10 +180,10 @@ def _amounts(w: Writer, pads: Any) -> Tensor:
     return w.dims.vector([pair[side] for side in (0, 1) for pair in pads])
 
 
-def _padded_cells(size: Size, before: Size, after: Size, mode: str) -> Any:
+def _padded_cells(size: Size, pads: tuple[Size, Size], mode: str) -> Any:
     """The input cell behind each cell of a padded axis."""
     period = {"wrap": size, "symmetric": 2 * size, "reflect": maximum(2 * size - 2, 1)}[mode]
-    cells = emit("mod", emit("iota", size=before + size + after, start=-before), period)
+    cells = emit("mod", emit("iota", size=size + sum(pads), start=-pads[0]), period)
     return (
         cells
         if mode == "wrap"

@@ -107,4 +107,4 @@ def _nearest_by_gather(node: Node) -> Value:
     if node.attrs["coordinates"] == "tf_crop_and_resize":
         raise UnsupportedError(f"ONNX cannot crop and resize {x.dtype}")
     positions = reshape(emit("iota", size=x.size, dtype=np.int32), x.shape)
-    return emit("gather", reshape(x, (x.size,)), node.replace(positions), axis=0)  # type: ignore[no-any-return]
+    return emit("gather", reshape(x, (x.size,)), node.replace(positions), axis=0)

@@ -24,6 +24,7 @@ _BREAKS = {
 @exports(SOURCE_DIALECTS)
 def _source_node(w: Writer, node: Node) -> Any:
     """Control flow is lowered if it can be, because only then are its subgraphs' types known."""
+    results: Any
     if not node.subgraphs and (results := _written_back(w, node)):
         return results
     op = find_op(node.op)

@@ -156,7 +156,7 @@ def _pool_attrs(node: Node) -> dict[str, Any] | None:
     counted = counted if counted and any(amount != 0 for amount in leaves(counted)) else None
     attrs = {**_steps(node), "kernel_shape": window, "count_include_pad": 1 if counted else None}
 
-    def fit(pads: Pads) -> bool:
+    def fit(pads: Any) -> bool:
         return _are_plain(pads) and all(max(pair) < size for pair, size in zip(pads, window, strict=True))
 
     if counted in (None, pads):
