@@ -6,6 +6,9 @@ MAX_NODES = 1_000_000
 MAX_NESTING = 64
 """Depth of subgraphs and function calls."""
 
+MAX_SUBGRAPH_PASSES = 2_000
+"""Times that the subgraphs inside one subgraph are lowered while their shapes settle."""
+
 MAX_RANK = 32
 """Axes of one tensor."""
 

@@ -1,4 +1,4 @@
-"""The node cases of the `onnx` package, and the hand-written traps in tests/cases."""
+"""ONNX models for tests: the `onnx` package's node cases, the traps in tests/cases, and small made ones."""
 
 import functools
 import json
@@ -7,7 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
+
+import nnkit as nk
+from nnkit.ir.verifier import verify
+from nnkit.shapes import evaluate
+from tests.support.models import onnx_runtime
 
 TRAPS = Path(__file__).parent.parent / "cases"
 
@@ -64,3 +69,73 @@ def trap_runs(name):
     for run in json.loads((TRAPS / f"{name}.json").read_text())["runs"]:
         feeds = {key: tensor(entry) for key, entry in run["inputs"].items()}
         yield feeds, None if run.get("error") else [tensor(entry) for entry in run["outputs"]]
+
+
+def one_node(op, inputs, opset=20, outputs=1, /, **attrs):
+    """A model of one node, and its feeds.
+
+    An input is a tuple, for random floats of that shape; `Fed(array)`; a constant; or None, to leave it out.
+    """
+    rng, feeds, constants, names = np.random.default_rng(0), {}, [], []
+    for index, entry in enumerate(inputs):
+        names.append("" if entry is None else f"in{index}")
+        if isinstance(entry, tuple | Fed):
+            feeds[names[-1]] = (
+                entry.array if isinstance(entry, Fed) else rng.standard_normal(entry, np.float32)
+            )
+        elif entry is not None:
+            array = np.asarray(entry)
+            plain = array.dtype == float and not isinstance(entry, np.ndarray)
+            constants.append(numpy_helper.from_array(array.astype(np.float32) if plain else array, names[-1]))
+    domain, _, kind = op.rpartition(".")
+    results = [f"out{index}" for index in range(outputs)] if isinstance(outputs, int) else outputs
+    graph = helper.make_graph(
+        [helper.make_node(kind, names, results, domain=domain, **attrs)],
+        kind,
+        [
+            helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
+            for k, v in feeds.items()
+        ],
+        [onnx.ValueInfoProto(name=name) for name in results if name],
+        constants,
+    )
+    imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
+
+
+class Fed:
+    def __init__(self, array, dtype=None):
+        self.array = np.asarray(array, dtype)
+
+
+def from_text(text, opset=20, functions=""):
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]>\n{text}\n{functions}'
+    )
+
+
+def assert_shapes_hold(graph, arrays):
+    """The formulas give the shapes of these arrays, by value name. Sizes from data are read off them."""
+    sizes = {}
+    pairs = [(graph[name], array) for name, array in arrays.items() if not isinstance(array, list)]
+    pairs = [(value, array) for value, array in pairs if value.shape is not None]
+    for value, array in pairs:
+        for size, number in zip(value.shape, array.shape, strict=True):
+            sizes.setdefault(str(size), number)
+    for value, array in pairs:
+        assert (value.dtype, tuple(evaluate(size, sizes) for size in value.shape)) == (
+            array.dtype,
+            array.shape,
+        ), value
+
+
+def assert_like_onnx_runtime(model, feeds, rtol=1e-4, atol=1e-5, backend="numpy"):
+    """Results and shapes agree with ONNX Runtime's, before and after optimising. Returns the graph."""
+    expected, graph = onnx_runtime(model, feeds), nk.load(model)
+    assert not graph.problems
+    verify(graph)
+    assert_shapes_hold(graph, feeds | expected)
+    for optimize in (False, True):
+        results = nk.compile(graph, backend=backend, optimize=optimize).run(feeds)
+        assert_close(list(results.values()), list(expected.values()), rtol, atol)
+    return graph

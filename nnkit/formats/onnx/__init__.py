@@ -1,4 +1,4 @@
-"""ONNX files: `read` gives a graph of `onnx.*` nodes, and importing this package registers their lowerings."""
+"""ONNX files: `read` gives a graph of `onnx.*` nodes. Importing this package registers their lowerings."""
 
 from nnkit.formats.onnx import ops
 from nnkit.formats.onnx.model import read

@@ -96,7 +96,7 @@ def ints(operand: Operand) -> list[Any]:
 
 def fixed(operand: Operand) -> list[Any]:
     """A list of plain numbers, such as axes."""
-    return static(operand).ravel().tolist() if isinstance(operand, Value) else list(operand)  # type: ignore[no-any-return]
+    return static(operand).ravel().tolist() if isinstance(operand, Value) else list(operand)
 
 
 def number(operand: Value | float) -> Any:

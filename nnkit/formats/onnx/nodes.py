@@ -81,7 +81,9 @@ class NodeReader:
             if proto.op_type == "Constant" and domain_of(proto.domain) == "onnx" and len(names) == 1:
                 constants.append(self._declare(names[0], scope, self._constant(proto, scope)))
             else:
-                pending.append((proto, tuple([self._declare(name, scope) for name in _trimmed(names)])))
+                pending.append(
+                    (proto, tuple([self._declare(name, scope) for name in _trimmed(names) or [""]]))
+                )
         nodes = []
         for proto, outputs in pending:
             node = self._node(proto, outputs, scope)
@@ -142,7 +144,8 @@ class NodeReader:
     def _node(self, proto: onnx.NodeProto, outputs: tuple[Value, ...], scope: Scope) -> Node:
         name, kind, domain = _checked(proto.name), _checked(proto.op_type), domain_of(_checked(proto.domain))
         inputs = tuple([scope.values.get(n) or untyped(_checked(n)) for n in _trimmed(list(proto.input))])
-        path, origins = _layer_path(proto), (Origin(name or (outputs[0].name if outputs else ""), kind),)
+        path = _layer_path(proto)
+        origins: tuple[Origin, ...] = (Origin(name or outputs[0].name, kind),)
         if caller := scope.caller:
             name = self.node_names.fresh(f"{caller.name}/{name or kind}")
             path, origins = caller.scope, caller.origins

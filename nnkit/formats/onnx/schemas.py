@@ -11,7 +11,18 @@ from onnx import helper, numpy_helper
 from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.onnx.nodes import NodeReader, Scope
 from nnkit.formats.onnx.tensors import dtype_of
-from nnkit.ir import UNKNOWN, Node, Type, Value, Version, current_builder, in_order, lower_nodes, untyped
+from nnkit.ir import (
+    UNKNOWN,
+    Late,
+    Node,
+    Type,
+    Value,
+    Version,
+    current_builder,
+    in_order,
+    lower_nodes,
+    untyped,
+)
 
 _REFUSALS = (
     onnx.defs.SchemaError,
@@ -92,6 +103,8 @@ def _body(schema: onnx.defs.OpSchema, proto: onnx.NodeProto, node: Node) -> onnx
         raise ShapeError(f"the node does not follow ONNX's definition of its op: {error}") from None
     body = onnx.FunctionProto.FromString(data)
     if not body.node:
+        if not all(value.has_fixed_shape for value in node.inputs):
+            raise Late  # some definitions need sizes as numbers
         raise UnsupportedError(f"ONNX defines no {node.op} for these inputs and attributes")
     return body
 

@@ -10,9 +10,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nnkit.errors import FormatError, LimitError
-from nnkit.ir import UNKNOWN, Array, DType
-
-_MAX_DENSIFIED_BYTES = 2**31
+from nnkit.ir import DTYPES, UNKNOWN, Array, DType
+from nnkit.limits import MAX_UNPACKED_BYTES
 
 
 def dtype_of(code: int) -> DType:
@@ -28,18 +27,20 @@ def dtype_of(code: int) -> DType:
 def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, path: Path | None) -> Array:
     """The array that a tensor holds. `path` is the model's file, if it has one."""
     try:
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError("a dim is negative")
         if isinstance(tensor, onnx.SparseTensorProto):
             return _densified(tensor, path)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = _external_bytes(tensor, path)
+            raw, dtype = _external_bytes(tensor, path), dtype_of(tensor.data_type)
+            if dtype in DTYPES.values():  # no copy, unless the elements must be unpacked
+                return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))
             tensor = onnx.TensorProto(
                 name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=raw
             )
-        if min(tensor.dims, default=0) < 0:
-            raise ValueError("a dim is negative")
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, LookupError, OverflowError) as error:
-        name = getattr(tensor, "values", tensor).name
+        name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
         raise FormatError(
             f"Tensor {name!r} of shape {list(tensor.dims)} is damaged: {error}. Export the model again."
         ) from None
@@ -47,8 +48,10 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, path: Path | 
 
 def _densified(sparse: onnx.SparseTensorProto, path: Path | None) -> Array:
     values, indices = read_tensor(sparse.values, path), read_tensor(sparse.indices, path)
-    if math.prod(sparse.dims) * values.itemsize > _MAX_DENSIFIED_BYTES:
-        raise LimitError(f"Sparse tensor {sparse.values.name!r} of shape {list(sparse.dims)} is over 2 GiB.")
+    if math.prod(sparse.dims) * values.itemsize > MAX_UNPACKED_BYTES:
+        raise LimitError(
+            f"Sparse tensor {sparse.values.name!r} of shape {list(sparse.dims)} is too large to unpack."
+        )
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values
     return dense

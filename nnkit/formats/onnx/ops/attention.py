@@ -12,7 +12,7 @@ from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Late, Value, emit
 from nnkit.ops import build
 from nnkit.ops.define import require_rank
-from nnkit.shapes import Size, same
+from nnkit.shapes import Size, maximum, same
 
 by_definition("attention", "LinearAttention")
 
@@ -45,9 +45,9 @@ def attend(q: Value, k: Value, v: Value, bias: Value | None, scale: float | None
         return build.reshape(copies, (batch, wanted, *rest))
 
     if not scale and not isinstance(q.shape[3], int):
-        raise Late((*q.shape[:3], v.shape[3]))
+        raise Late
     scale = scale or 1 / math.sqrt(q.shape[3])
-    return emit("attention", q, repeated(k), repeated(v), *filter(None, [bias]), scale=scale)  # type: ignore[no-any-return]
+    return emit("attention", q, repeated(k), repeated(v), *filter(None, [bias]), scale=scale)
 
 
 def causal(queries: Size, keys: Size, offset: Size) -> Value:
@@ -56,34 +56,30 @@ def causal(queries: Size, keys: Size, offset: Size) -> Value:
 
 
 def masked(bias: Value | None, allowed: Value, fill: float, dtype: Any) -> Value:
-    return emit("where", allowed, bias or np.zeros((), dtype), fill)  # type: ignore[no-any-return]
+    return emit("where", allowed, bias or np.zeros((), dtype), fill)
 
 
 @onnx_op("Attention", "attention")
 def attention(
     q: Value, k: Value, v: Value, mask: Value | None = None, past_key: Value | None = None,
-    past_value: Value | None = None, lengths: Value | None = None, *, is_causal: int = 0, q_num_heads: int = 0,
-    kv_num_heads: int = 0, scale: float | None = None, outputs: int, **rare: Any,
+    past_value: Value | None = None, lengths: Value | None = None, *, is_causal: int = 0,
+    q_num_heads: int = 0, kv_num_heads: int = 0, scale: float | None = None, opset: int, outputs: int,
+    **rare: Any,
 ) -> list[Value] | None:  # fmt: skip
-    """The usual forms become the core's attention. Soft caps, windows and the like follow ONNX's definition."""
+    """The usual forms become the core's attention. The rest, such as soft caps, follow ONNX's definition."""
     usual = {"softcap": 0, "qk_matmul_output_mode": 0, "left_window_size": -1, "right_window_size": -1}
     offset = past_key.shape[2] if past_key else 0
     keys = offset + k.shape[-2]
-    if (
-        lengths
-        or outputs > 3
-        or q.dtype != v.dtype
-        or q.dtype.itemsize < 4
-        or not rare.items() <= usual.items()
-    ):
-        return None
-    if scale == 0 or not isinstance(q.shape[-1], int) or (mask and not same(mask.shape[-1], keys)):
+    if lengths or outputs > 3 or q.dtype != v.dtype or scale == 0 or not rare.items() <= usual.items():
         return None
     heads = split_heads(q, q_num_heads)
     k, v = after(past_key, split_heads(k, kv_num_heads)), after(past_value, split_heads(v, kv_num_heads))
     bias = mask and (
         masked(None, mask, -math.inf, q.dtype) if mask.dtype == bool else build.cast(mask, q.dtype)
     )
+    if bias and opset >= 24 and not same(bias.shape[-1], keys):  # a short mask hides the last keys
+        pads = [*[(0, 0)] * (bias.rank - 1), (0, maximum(keys - bias.shape[-1], 0))]
+        bias = emit("pad", bias, pads=pads, value=-math.inf)
     if is_causal:
         bias = masked(bias, causal(heads.shape[2], keys, offset), -math.inf, q.dtype)
     y = attend(heads, k, v, bias, scale)
@@ -106,8 +102,8 @@ def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
 
 @onnx_op("RotaryEmbedding", "attention")
 def rotary_embedding(
-    x: Value, cos: Value, sin: Value, position_ids: Value | None = None, *, interleaved: int = 0, num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
+    x: Value, cos: Value, sin: Value, position_ids: Value | None = None, *, interleaved: int = 0,
+    num_heads: int = 0, rotary_embedding_dim: int = 0,
 ) -> Value:  # fmt: skip
     heads = split_heads(x, num_heads)
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2

@@ -89,8 +89,8 @@ _FUSED: dict[str, Callable[..., Any]] = {
     "Tanh": lambda x, *_: emit("tanh", x),
     "Sigmoid": lambda x, *_: emit("sigmoid", x),
     "Clip": elementwise.clip,
-    "LeakyRelu": lambda x, alpha, *_: elementwise.leaky_relu(x, alpha=alpha),
-    "HardSigmoid": lambda x, alpha, beta: elementwise.hard_sigmoid(x, alpha=alpha, beta=beta),
+    "LeakyRelu": lambda x, *given: emit("leaky_relu", x, slope=given[0]),
+    "HardSigmoid": lambda x, *given: emit("hard_sigmoid", x, slope=given[0], offset=given[1]),
     "HardSwish": lambda x, *_: x * emit("hard_sigmoid", x),
 }
 
@@ -174,8 +174,8 @@ def _unpacked(packed: Value, bits: int, rows: int, count: int) -> Value:
 
 @_contrib("MatMulNBits", "matmul")
 def matmul_n_bits(
-    a: Value, b: Value, scales: Value, zeros: Value | None = None, block_of: Value | None = None, bias: Any = None, *,
-    K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+    a: Value, b: Value, scales: Value, zeros: Value | None = None, block_of: Value | None = None,
+    bias: Any = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
 ) -> Any:  # fmt: skip
     """`accuracy_level` only permits less precise arithmetic."""
     require_choice(bits, "bits", (2, 4, 8))
@@ -196,7 +196,7 @@ def _between_quantizers(name: str, family: str, function: Callable[..., Value], 
 
     @_contrib(f"QLinear{name}", family)
     def lower(*inputs: Any, **attrs: Any) -> Value:
-        scale, zero = (*inputs[3 * operands :], None)[:2]
+        scale, zero = inputs[3 * operands], next(iter(inputs[3 * operands + 1 :]), None)
         y = function(*(dequantize(*inputs[3 * i : 3 * i + 3]) for i in range(operands)), **attrs)
         return quantize(y, scale, zero or build.constant(0, inputs[0].dtype))
 

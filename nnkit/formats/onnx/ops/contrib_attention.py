@@ -54,8 +54,8 @@ def _score_bias(
 def packed_attention(
     x: Value, weights: Value, bias: Value | None = None, mask: Value | None = None, past: Value | None = None,
     score_bias: Value | None = None, past_length: Value | None = None, *, num_heads: int, scale: float = 0.0,
-    qkv_hidden_sizes: Ints = (), unidirectional: int = 0, mask_filter_value: float = -10000.0, do_rotary: int = 0,
-    rotary_embedding_dim: int = 0, past_present_share_buffer: int = 0, outputs: int,
+    qkv_hidden_sizes: Ints = (), unidirectional: int = 0, mask_filter_value: float = -10000.0,
+    do_rotary: int = 0, rotary_embedding_dim: int = 0, past_present_share_buffer: int = 0, outputs: int,
 ) -> list[Value]:  # fmt: skip
     _require_unused(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     sizes = qkv_hidden_sizes or (weights.shape[1] // 3,) * 3
@@ -71,9 +71,10 @@ def packed_attention(
 
 @onnx_op("com.microsoft.MultiHeadAttention", "attention")
 def multi_head_attention(
-    q: Value, k: Value | None = None, v: Value | None = None, bias: Value | None = None, mask: Value | None = None,
-    score_bias: Value | None = None, past_key: Value | None = None, past_value: Value | None = None, *shared: Any,
-    num_heads: int, scale: float = 0.0, unidirectional: int = 0, mask_filter_value: float = -10000.0,
+    q: Value, k: Value | None = None, v: Value | None = None, bias: Value | None = None,
+    mask: Value | None = None, score_bias: Value | None = None, past_key: Value | None = None,
+    past_value: Value | None = None, *shared: Any, num_heads: int, scale: float = 0.0,
+    unidirectional: int = 0, mask_filter_value: float = -10000.0,
 ) -> list[Value]:  # fmt: skip
     _require_unused(**{"packing keys with values": k is None or v is None, "a shared cache": any(shared)})
     assert k is not None and v is not None

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.errors import LimitError, ShapeError, UnsupportedError
 from nnkit.formats.onnx.dialect import Ints, is_known, number, onnx_op
 from nnkit.formats.onnx.ops import sequences
 from nnkit.formats.onnx.ops.movement import flip
 from nnkit.ir import DTYPES, Builder, Graph, Late, Node, Type, Value, current_builder, emit, lower_nodes
 from nnkit.ir.lowering import without_unread_sequences
+from nnkit.limits import MAX_SUBGRAPH_PASSES
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_rank
 from nnkit.shapes import Dim, Size, maximum, same, symbols_of
 
 _FOREVER = 2**63 - 1
 _MAX_COUNTED_TRIPS = 2**20
+
+# A subgraph may be lowered several times, and so the work can multiply at each level of nesting.
+_lowerings = ContextVar("subgraphs lowered inside the outermost one", default=0)
 
 
 def inline(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
@@ -41,7 +46,12 @@ def _is_passed(value: Value) -> bool:
 def subgraph(
     name: str, own: Sequence[tuple[str, Type]], fixed: Sequence[Value], body: Callable[..., Any]
 ) -> Graph:
-    """The graph of `body(*own, *fixed)`. Of the `fixed` outer values, it takes only those that are `_is_passed`."""
+    """The graph of `body(*own, *fixed)`. Its inputs are `own`, and those of `fixed` that are passed."""
+    _lowerings.set(_lowerings.get() + 1 if current_builder().depth else 0)
+    if _lowerings.get() > MAX_SUBGRAPH_PASSES:
+        raise LimitError(
+            f"Nested subgraphs did not settle in {MAX_SUBGRAPH_PASSES:,} passes. Flatten the model."
+        )
     with Builder(name, current_builder()) as builder:
 
         def inside(value: Value) -> Value:
@@ -136,13 +146,13 @@ def scan(
         carried, 0, lambda types: subgraph("step", [*zip(names, types, strict=True), *rows], fixed, step)
     )
     counts = {"carried": len(carried), "scanned": len(scanned), "length": scanned[0].shape[0]}
-    return emit("scan", *carried, *scanned, *filter(_is_passed, fixed), body=body, reverse=reverse, **counts)  # type: ignore[no-any-return]
+    return emit("scan", *carried, *scanned, *filter(_is_passed, fixed), body=body, reverse=reverse, **counts)
 
 
 @onnx_op("Loop", "control", any_rank=True)
 def loop(*inputs: Any, body: Graph, captured: int = 0) -> Any:
     own, fixed = inputs[: len(inputs) - captured], inputs[len(inputs) - captured :]
-    limit, go, *carried = (*own, None, None)[: max(len(own), 2)]
+    (limit, go), carried = (*own, None, None)[:2], own[2:]
     trip_shape, go_shape = (value.shape or () for value in body.inputs[:2])
 
     def trip(index: Value, *values: Value) -> list[Value]:

@@ -15,8 +15,8 @@ from nnkit.ops import build
 from nnkit.ops.define import require_choice
 
 _SAME = (
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor Less Log Log1p Mul "
-    "Neg Not Or Round Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor"
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor Less Log "
+    "Log1p Mul Neg Not Or Round Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor"
 )
 _RENAMED = {
     "BitwiseAnd": "and",

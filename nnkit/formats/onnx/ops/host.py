@@ -141,8 +141,8 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
 
 @onnx_op("TfIdfVectorizer", "other")
 def tf_idf(
-    x: Value, *, mode: str, min_gram_length: int, max_gram_length: int, max_skip_count: int, ngram_counts: Ints,
-    ngram_indexes: Ints, pool_int64s: Ints, weights: Sequence[float] = (),
+    x: Value, *, mode: str, min_gram_length: int, max_gram_length: int, max_skip_count: int,
+    ngram_counts: Ints, ngram_indexes: Ints, pool_int64s: Ints, weights: Sequence[float] = (),
 ) -> Value:  # fmt: skip
     require_choice(mode, "the mode", ("TF", "IDF", "TFIDF"))
     shape = (*x.shape[:-1], max(ngram_indexes) + 1)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.dialect import Ints, onnx_op, runnable
 from nnkit.formats.onnx.ops.movement import flatten
@@ -82,7 +80,7 @@ def batch_norm(
 def normalize(op: str, x: Value, scale: Value, bias: Value | None, axes: Any, epsilon: float) -> Value:
     """`layer_norm` or `rms_norm`, whose result has the scale's dtype."""
     if scale.dtype == x.dtype:
-        return emit(op, x, *filter(None, (scale, bias)), axes=tuple(axes), epsilon=epsilon)  # type: ignore[no-any-return]
+        return emit(op, x, *filter(None, (scale, bias)), axes=tuple(axes), epsilon=epsilon)
     y = build.cast(emit(op, x, axes=tuple(axes), epsilon=epsilon), scale.dtype) * scale
     return y if bias is None else y + bias
 
@@ -140,19 +138,21 @@ def mean_variance_norm(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-
 @onnx_op("LpNormalization", "norm")
 def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Any:
     require_choice(p, "p", (1, 2))
-    norm = reduce("sum", emit("abs", x), [axis]) if p == 1 else emit("sqrt", reduce("sum", x * x, [axis]))
-    return emit("where", emit("equal", norm, 0), np.zeros((), x.dtype), x / norm)
+    y = widened(x)
+    norm = reduce("sum", emit("abs", y), [axis]) if p == 1 else emit("sqrt", reduce("sum", y * y, [axis]))
+    return build.cast(emit("where", emit("equal", norm, 0), 0, y / norm), x.dtype)
 
 
 @onnx_op("LRN", "norm")
 def local_response_norm(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    """The mean of the squares over nearby channels is an average pool, with the channels as a spatial axis."""
+    """The mean square of nearby channels is an average pool, with the channels as a spatial axis."""
     require_rank(x, "the input", 2)
-    squares = build.reshape(x * x, (x.shape[0], 1, x.shape[1], product(x.shape[2:])))
+    y = widened(x)
+    squares = build.reshape(y * y, (x.shape[0], 1, x.shape[1], product(x.shape[2:])))
     pads = (((size - 1) // 2, size // 2), (0, 0))
     mean = emit(
         "avg_pool", squares, window=(size, 1), strides=(1, 1), dilations=(1, 1), pads=pads, counted_pads=pads
     )
-    return x / emit("pow", build.reshape(mean, x.shape) * alpha + bias, beta)
+    return build.cast(y / emit("pow", build.reshape(mean, x.shape) * alpha + bias, beta), x.dtype)

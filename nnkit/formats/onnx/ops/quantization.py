@@ -38,8 +38,8 @@ def _convert(op: str, x: Value, scale: Value, zero_point: Value, axis: int, bloc
             emit("gather", p, block, axis=axis) if p.rank else p for p in (scale, zero_point)
         )
     elif scale.rank:
-        return emit(op, x, scale, build.broadcast(zero_point, scale.shape), axis=axis)  # type: ignore[no-any-return]
-    return emit(op, x, scale, zero_point)  # type: ignore[no-any-return]
+        return emit(op, x, scale, build.broadcast(zero_point, scale.shape), axis=axis)
+    return emit(op, x, scale, zero_point)
 
 
 @onnx_op("com.microsoft.QuantizeLinear", "quantization")
@@ -136,8 +136,8 @@ def qlinear_matmul(
 
 @onnx_op("QLinearConv", "conv")
 def qlinear_conv(
-    x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value, scale: Value, zero: Value,
-    bias: Value | None = None, **attrs: Any,
+    x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value, scale: Value,
+    zero: Value, bias: Value | None = None, **attrs: Any,
 ) -> Any:  # fmt: skip
     sums = conv(centred(x, x_zero), centred(w, _per_filter(w_zero, w.rank)), bias, **attrs)
     return requantized(sums, x_scale, per_channel(w_scale, x.rank), scale, zero)

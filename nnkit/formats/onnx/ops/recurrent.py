@@ -52,20 +52,21 @@ class _Layer:
         self, cell: Callable[..., list[Value]], x: Value, w: Value, r: Value, bias: Value | None,
         lengths: Value | None, initial: Sequence[Value | None], extras: Sequence[Value] = (),
     ) -> list[Value]:  # fmt: skip
-        """`cell(activations, input term, recurrent weights, *state, *extras)` gives the next state, h first."""
+        """`cell(activations, input term, R, *state, *extras)` gives the next state, with h first."""
         require_choice(self.direction, "the direction", ("forward", "reverse", "bidirectional"))
         backwards = [False, True] if self.direction == "bidirectional" else [self.direction == "reverse"]
         for value, role in ((x, "X"), (w, "W"), (r, "R")):
             require_rank(value, role, 3, 3)
         require_equal(r.shape[2], self.hidden_size or r.shape[2], "R must have hidden_size columns")
-        x, *states = (v and build.move_axis(v, self.layout, 0) for v in (x, *initial))
+        x = build.move_axis(x, self.layout, 0)
+        states = [state and build.move_axis(state, self.layout, 0) for state in initial]
+        size = x.shape[1], r.shape[2]
         for state in filter(None, states):
             require_same_shape(
                 state.shape,
-                (len(backwards), x.shape[1], r.shape[2]),
+                (len(backwards), *size),
                 "an initial state must be [directions, batch, hidden]",
             )
-        zeros = build.full((x.shape[1], r.shape[2]), 0, x.dtype) if None in states else None
         running = (
             []
             if lengths is None
@@ -77,13 +78,14 @@ class _Layer:
             backwards, self._functions(len(backwards)), sides, strict=True
         ):
             terms = emit("linear", x, build.transpose(w, (1, 0)), *filter(None, [b]))
-            start = [state or zeros for state in rest[: len(states)]]
+            start = [state or build.full(size, 0, x.dtype) for state in rest[: len(states)]]
             fixed = [build.transpose(r, (1, 0)), *rest[len(states) :]]
             step = _step(cell, functions, len(states), masked=bool(running))
             *final, rows = scan(step, start, [terms, *running], fixed, reverse)
             results.append([rows, *final])
-        rows, *finals = zip(*results, strict=True)
-        y = build.move_axis(build.stack(rows, 1), 2, 0) if self.layout else build.stack(rows, 1)
+        outputs, *finals = zip(*results, strict=True)
+        y = build.stack(outputs, 1)
+        y = build.move_axis(y, 2, 0) if self.layout else y
         return [y, *(build.stack(final, self.layout) for final in finals)]
 
     def _functions(self, directions: int) -> list[list[Activation]]:
@@ -163,8 +165,8 @@ def gru(
 
 
 def _lstm(
-    seen: Activation, x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, c: Any = None,
-    peepholes: Value | None = None, *, input_forget: int = 0, **attrs: Any,
+    seen: Activation, x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None,
+    c: Any = None, peepholes: Value | None = None, *, input_forget: int = 0, **attrs: Any,
 ) -> Any:  # fmt: skip
     """`seen` is what happens to `x` and `h` on their way into the matrix products."""
     layer = _Layer(["Sigmoid", "Tanh", "Tanh"], **attrs)

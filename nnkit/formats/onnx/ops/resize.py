@@ -59,7 +59,7 @@ def _resize(
         if present(sizes) is not None:
             new, factors = _by_sizes(old, partial_sizes(present(sizes)), keep_aspect_ratio_policy)
         elif present(scales) is not None:
-            factors = fixed(present(scales))
+            factors = [float(_as_meant(scale)) for scale in fixed(present(scales))]
             new = list(map(_scaled_size, old, factors))
         else:
             raise ShapeError("either scales or sizes must be given")
@@ -109,12 +109,15 @@ def _by_sizes(old: list[Any], wanted: list[Any], policy: str) -> tuple[list[Any]
     return [math.floor(size * scale + 0.5) for size in old], [scale] * len(old)
 
 
-def _scaled_size(size: Size, scale: float) -> Size:
-    """`floor(size * scale)`, where a float32 0.7 means 7 / 10, as in a product of float32s."""
-    if not scale > 0:
+def _as_meant(scale: float) -> Fraction:
+    """A float32 0.7 means 7 / 10, as it does in float32 arithmetic."""
+    if not 0 < scale < math.inf:
         raise ShapeError(f"a scale must be above 0, not {scale}")
+    simple = Fraction(scale).limit_denominator(1000)
+    return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
+
+
+def _scaled_size(size: Size, scale: float) -> Size:
     if not isinstance(size, Dim):
         return int(np.float32(size) * np.float32(scale))
-    simple = Fraction(scale).limit_denominator(1000)
-    ratio = simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
-    return size * ratio.numerator // ratio.denominator
+    return size * _as_meant(scale).numerator // _as_meant(scale).denominator

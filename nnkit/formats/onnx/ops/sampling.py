@@ -12,7 +12,7 @@ from nnkit.formats.onnx.ops.norms import per_channel
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.formats.onnx.ops.windows import filter_windows
 from nnkit.ir import Value, emit
-from nnkit.ops import build
+from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_choice, require_rank
 from nnkit.shapes import Size, product, require_equal
 
@@ -80,10 +80,10 @@ def grid_sample(
 @onnx_op("AffineGrid", "resize")
 def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     require_rank(theta, "theta", 3, 3)
-    rank = theta.shape[1]
+    rank = len(partial_sizes(size)) - 2
     with if_late((theta.shape[0], *[None] * rank, rank)):
         space = ints(size)[2:]
-    require_equal(len(space), rank, "theta must have one row for each spatial axis")
+    require_equal(theta.shape[1], rank, "theta must have one row for each spatial axis")
     coordinates = [build.full(space, 1, theta.dtype)]
     for axis, count in enumerate(space):
         cell = positions(count, axis - rank, theta.dtype) * 2
@@ -99,8 +99,8 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
 
 @onnx_op("DeformConv", "conv")
 def deform_conv(
-    x: Value, w: Value, offset: Value, bias: Value | None = None, mask: Value | None = None, *, group: int = 1,
-    offset_group: int = 1, **attrs: Any,
+    x: Value, w: Value, offset: Value, bias: Value | None = None, mask: Value | None = None, *,
+    group: int = 1, offset_group: int = 1, **attrs: Any,
 ) -> Value:  # fmt: skip
     """Sample what each cell of each window sees, and let one matrix product do the sums."""
     windows, (batch, channels, *space) = filter_windows(x, w, **attrs), x.shape

@@ -1,4 +1,4 @@
-"""Fourier transforms and window functions. DFT has no cheap decomposition, so it keeps a kernel of its own."""
+"""Fourier transforms and window functions. DFT has no cheap decomposition, so it has its own kernel."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from nnkit.formats.onnx.dialect import if_late, ints, is_known, number, onnx_op,
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import ABSENT, Array, Type, Value, axis_from_front, data_symbol, emit
 from nnkit.ops import Arrays, build
-from nnkit.ops.define import float_dtype, require_choice, require_rank
+from nnkit.ops.define import float_dtype, require_rank
 from nnkit.ops.movement import with_size
-from nnkit.shapes import Size, require_at_least, window_count
+from nnkit.shapes import Size, equal, require, require_at_least, window_count
 
 
 def _dft_type(x: Value, length: Value, axis: Value, *, inverse: int, onesided: int) -> Type:
     if x.shape is None:
         return x.type
     require_rank(x, "the input", 2)
-    require_choice(x.shape[-1], "the last dim, for real or complex numbers,", (1, 2))
+    require(
+        "the last dim must be 1 for real or 2 for complex numbers", *(equal(x.shape[-1], n) for n in (1, 2))
+    )
     if onesided and not inverse and x.shape[-1] == 2:
         raise ShapeError("a one-sided transform takes a real signal, but the input is complex")
     parts = 1 if inverse and onesided else 2
@@ -43,7 +45,8 @@ def _signal_axis(axis: int, rank: int) -> int:
 
 
 def _dft(xp: Arrays, x: Array, length: Array, axis: Array, *, inverse: int, onesided: int) -> Array:
-    x, count, along = xp.widen(x), length.item() if length.size else None, _signal_axis(axis.item(), x.ndim)
+    count, along = length.item() if length.size else None, _signal_axis(axis.item(), x.ndim)
+    x = x.astype(float)  # in float32, XLA's transform leaves noise where ONNX's cases expect 0
     signal = x[..., 0] + 1j * x[..., 1] if x.shape[-1] == 2 else x[..., 0]
     if inverse and onesided:
         return xp.fft.irfft(signal, count, along)[..., None]
@@ -92,8 +95,8 @@ def _cosine_window(size: Value, periodic: int, dtype: int, *weights: float) -> V
     angle = (
         positions(count, dtype=np.float64) * (2 * math.pi) / build.sizes(count - (not periodic), np.float64)
     )
-    terms = (emit("cos", angle * k) * weight for k, weight in enumerate(weights) if k)
-    return build.cast(sum(terms, weights[0]), runnable(dtype))
+    first, *terms = (emit("cos", angle * k) * weight for k, weight in enumerate(weights) if k)
+    return build.cast(sum(terms, first + weights[0]), runnable(dtype))
 
 
 @onnx_op("HannWindow", "other")

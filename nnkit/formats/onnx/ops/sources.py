@@ -41,7 +41,8 @@ def constant_of_shape(shape: Value, *, value: Array = None) -> Value:
 def value_range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
     first, stop, step = (partial_sizes(bound)[0] for bound in (start, limit, delta))
     if all(map(_is_whole, (first, stop, step))) and step and not isinstance(step, Dim):
-        first, stop, step = (bound if isinstance(bound, Dim) else int(bound) for bound in (first, stop, step))
+        first, stop = (bound if isinstance(bound, Dim) else int(bound) for bound in (first, stop))
+        step = int(step)
         count = ceil_div(stop - first, step) if step > 0 else ceil_div(first - stop, -step)
         return emit("iota", size=maximum(count, 0), start=first, step=step, dtype=start.dtype)
     if all(map(is_known, (start, limit, delta))) and step and not is_integer(start.dtype):

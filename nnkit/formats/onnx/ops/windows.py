@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.onnx.dialect import Ints, by_definition, fixed, if_late, ints, onnx_op
 from nnkit.formats.onnx.ops.movement import paired
-from nnkit.formats.onnx.ops.reductions import reduce
+from nnkit.formats.onnx.ops.reductions import reduce, widened
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Value, emit
 from nnkit.ops import build
@@ -68,7 +68,7 @@ class Windows:
                 return
             most = min(after + stride - 1, reach - 1)
             unused = (size + before + most - reach) % stride if isinstance(size, int) else 0
-            pads.append((before, max(most - unused, min(after, most))))  # type: ignore[type-var]
+            pads.append((before, max(most - unused, min(after, most))))
         self.pads = pads
 
     def cells(self) -> Value:
@@ -164,9 +164,9 @@ def average_pool(x: Value, *, count_include_pad: int = 0, **attrs: Any) -> Any:
 @onnx_op("LpPool", "pool")
 def lp_pool(x: Value, *, p: int = 2, **attrs: Any) -> Any:
     windows, _ = _pool_windows(x, **attrs)
-    powers = emit("pow", emit("abs", x), p)
+    powers = emit("pow", emit("abs", widened(x)), p)
     mean = emit("avg_pool", powers, window=windows.window, counted_pads=windows.pads, **windows.attrs)
-    return emit("pow", mean * product(windows.window), 1 / p)
+    return build.cast(emit("pow", mean * product(windows.window), 1 / p), x.dtype)
 
 
 @onnx_op("GlobalAveragePool", "pool")
@@ -179,7 +179,8 @@ onnx_op("GlobalMaxPool", "pool")(lambda x: reduce("max", x, range(2, x.rank)))
 
 @onnx_op("GlobalLpPool", "pool")
 def global_lp_pool(x: Value, *, p: int = 2) -> Any:
-    return emit("pow", reduce("sum", emit("pow", emit("abs", x), p), range(2, x.rank)), 1 / p)
+    total = reduce("sum", emit("pow", emit("abs", widened(x)), p), range(2, x.rank))
+    return build.cast(emit("pow", total, 1 / p), x.dtype)
 
 
 @onnx_op("MaxUnpool", "pool")
