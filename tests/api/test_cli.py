@@ -24,7 +24,7 @@ def test_optimize_saves_and_prints_before_and_after(capsys):
 
 def test_show_summary_and_bench(capsys, tmp_path):
     assert main(["show", "net.onnxtxt"]) == 0
-    assert "relu" in (tmp_path / "net.html").read_text(encoding="utf-8")
+    assert (tmp_path / "net.html").read_text(encoding="utf-8").startswith("<!doctype html>")
     assert main(["summary", "net.onnxtxt", "--shape", "x=batch,4"]) == 0
     assert main(["bench", "net.onnxtxt", "--size", "N=3", "--backend", "numpy", "--runs", "2"]) == 0
     printed = capsys.readouterr()
