@@ -24,6 +24,7 @@ class Editor:
         self.readers: dict[object, dict[str, None]] = {}
         self.outputs = {value.name: value for value in graph.outputs}
         self.position: dict[str, int] = {}
+        self._keys: dict[Node, list[object]] = {}
         self.changed_writers: list[object] = []  # for whoever wants to revisit what an edit touched
         self.changed_readers: list[object] = []
         self.changed_nodes: list[Node] = []
@@ -96,9 +97,11 @@ class Editor:
         )
 
     def _reads(self, node: Node) -> list[object]:
-        keys: list[object] = [value.name for value in node.inputs]
-        if sized := self.graph.data_symbols:
-            keys += [(name,) for name in sorted(node.symbols) if name in sized and name not in node.defines]
+        keys = self._keys.get(node)
+        if keys is None:
+            keys = self._keys[node] = [value.name for value in node.inputs]
+            if sized := self.graph.data_symbols:
+                keys += [(s,) for s in sorted(node.symbols) if s in sized and s not in node.defines]
         return keys
 
     def _insert(self, node: Node, position: int) -> None:

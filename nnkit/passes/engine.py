@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from nnkit.errors import GraphError, InputError, RuleError, suggest
-from nnkit.ir import Builder, Graph, Late, Node, Rewrite, Step, Value, is_late, map_leaves
+from nnkit.ir import OPS, Builder, Graph, Late, Node, Rewrite, Step, Value, find_op, is_late, map_leaves
 from nnkit.ir.editor import Editor
 from nnkit.ir.history import Log
 from nnkit.ir.lowering import reserve_names
@@ -19,13 +19,15 @@ from nnkit.passes.rule import USER, Declined, Rule
 from nnkit.passes.splice import Splice, heirs
 
 STRATEGIES = ("saturate", "restart")
-_MOST_REWRITES_OF_A_VALUE = 40
+_MOST_VISITS = 40
+_LONGEST_STEM = 200  # new nodes are named after old ones, and a long chain must not make names grow with it
 
 
 def run_rules(graph: Graph, rules: Sequence[Rule], strategy: str = "saturate") -> Graph:
     """`saturate` repeats the whole list while anything changes; `restart` goes back to its start at once."""
     if strategy not in STRATEGIES:
         raise InputError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
+    _check_ops(graph, rules)
     builder = Builder(graph.name)
     builder.facts = graph.facts()
     reserve_names(builder, graph)
@@ -45,9 +47,9 @@ class _Engine:
         self.log = Log(graph)
         self.steps: list[Step] = []
         self.declined: defaultdict[str, dict[str, str]] = defaultdict(dict)  # node, rule, reason
-        self.waiting: list[set[str]] = [set() for _ in rules]
-        self.audiences: dict[tuple[str, bool], list[set[str]]] = {}
-        self.rewrites_of: Counter[str] = Counter()
+        self.waiting: list[dict[str, None]] = [{} for _ in rules]  # ordered sets, so that runs repeat
+        self.audiences: dict[tuple[str, bool], list[dict[str, None]]] = {}
+        self.visits: Counter[tuple[Value, ...]] = Counter()
         self.broken = {problem.node for problem in graph.problems}
         self._offer(graph.nodes)
 
@@ -72,14 +74,14 @@ class _Engine:
                     if not rule.ops or (node.op in rule.ops and (shaped or rule.family == USER))
                 ]
             for waiting in self.audiences[node.op, shaped]:
-                waiting.add(node.name)
+                waiting[node.name] = None
 
     def _run_pass(self, index: int) -> bool:
         """Show one rule its waiting nodes, from the inputs down. True if it changed the graph."""
         rule, waiting, editor = self.rules[index], self.waiting[index], self.editor
         started, first = time.perf_counter(), len(self.log.rewrites)
         while waiting:
-            names = sorted(sorted(waiting), key=editor.position.__getitem__)
+            names = sorted(waiting, key=editor.position.__getitem__)
             waiting.clear()
             for name in names:
                 node = editor.nodes.get(name)  # it may be gone, or its name may have passed to another op
@@ -92,7 +94,11 @@ class _Engine:
     def _try(self, rule: Rule, node: Node) -> None:
         started, builder = time.perf_counter(), self.builder
         builder.nodes = []
-        builder.stem, builder.scope, builder.annotations = node.name, node.scope, node.annotations
+        builder.stem, builder.scope, builder.annotations = (
+            node.name[:_LONGEST_STEM],
+            node.scope,
+            node.annotations,
+        )
         try:
             answer = rule.function(self.view, node)
         except Late:
@@ -140,7 +146,7 @@ class _Engine:
         nodes = self.editor.nodes
         self._offer(nodes[node.name] for node in self.editor.changed_nodes if node.name in nodes)
         for index, name in self.view.outdated():
-            self.waiting[index].add(name)
+            self.waiting[index][name] = None
         self.editor.clear_changes()
 
     def _close_step(self, name: str, started: float, first: int) -> bool:
@@ -151,19 +157,27 @@ class _Engine:
         return bool(rewrites)
 
     def _catch_cycle(self, root: Node) -> None:
-        """Rewrites that shrink the graph must end. The others may not go on for ever at one place."""
-        self.rewrites_of[root.output.name] += 1
-        runaway = len(self.log.rewrites) > 1000 + 100 * len(self.log.start.nodes)
-        if runaway or self.rewrites_of[root.output.name] > _MOST_REWRITES_OF_A_VALUE:
-            here = [
-                r for r in self.log.rewrites if runaway or any(root.output in n.outputs for n in r.before)
+        """Rewrites that shrink the graph must end. The others may not come back to one place for ever."""
+        start, rewrites = self.log.start, self.log.rewrites
+        place = (*root.outputs, *(value for value in root.inputs if value in start))
+        self.visits[place] += 1
+        if self.visits[place] > _MOST_VISITS:
+            recent = [
+                r for r in rewrites if r.node == root.name or root.outputs in (n.outputs for n in r.before)
             ]
-            names = sorted({rewrite.rule for rewrite in here[-20:]})
-            what = "undo each other" if len(names) > 1 else "keeps rewriting its own result"
-            raise RuleError(
-                f"{' and '.join(map(repr, names))} {what} at node {root.name!r}, so the graph never settles. "
-                f"Make a rule decline there, or leave one out with skip=[{names[0]!r}]."
-            )
+        elif len(rewrites) > 1000 + _MOST_VISITS * len(start.nodes):
+            recent = rewrites
+        else:
+            return
+        names = sorted({rewrite.rule for rewrite in recent[-_MOST_VISITS:]})
+        what = "undo each other" if len(names) > 1 else "keeps rewriting its own result"
+        suspect = next(
+            (rule.name for rule in self.rules if rule.name in names and rule.family == USER), names[0]
+        )
+        raise RuleError(
+            f"{' and '.join(map(repr, names))} {what} at node {root.name!r}, so the graph never settles. "
+            f"Make a rule decline there, or leave one out with skip=[{suspect!r}]."
+        )
 
     def _frozen(self) -> Graph:
         try:
@@ -188,6 +202,8 @@ class _Engine:
                 builder.facts.assume(constraint)
             inner = _Engine(leaf, self.rules, self.strategy, builder, self.view.allowance)
             result = inner.run()
+            for name, reasons in inner.declined.items():
+                self.declined.setdefault(name, reasons)
             return result if inner.steps else leaf
 
         for name in [node.name for node in self.log.start.nodes if node.subgraphs and not is_late(node)]:
@@ -198,6 +214,17 @@ class _Engine:
                     self._commit("rewrite_subgraphs", node, [name], [new], {}, started)
         self._wake()
         self._close_step("rewrite_subgraphs", started, first)
+
+
+def _check_ops(graph: Graph, rules: Sequence[Rule]) -> None:
+    """A misspelt op would leave its rule idle without a word."""
+    for rule in rules:
+        for op in rule.ops:
+            if find_op(op) is None and all(node.op != op for node in graph.walk()):
+                core = [name for name, known in OPS.items() if known.core]
+                raise RuleError(
+                    f"Rule {rule.name!r} is for {op!r}, which is no op. {suggest(op.lower(), core)}"
+                )
 
 
 def _has_shapes(node: Node) -> bool:

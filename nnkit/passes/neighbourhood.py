@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nnkit.ir import Array, Node, Value
+from nnkit.ir import ABSENT, Array, Node, Value
 from nnkit.ir.editor import Editor
 from nnkit.limits import MAX_FOLDED_BYTES
 
@@ -33,8 +33,8 @@ class Neighbourhood:
         self.asker: Asker = (0, "")
         self.allowance = allowance
         self._editor = editor
-        self._asked_for_writer: defaultdict[object, set[Asker]] = defaultdict(set)
-        self._asked_for_readers: defaultdict[object, set[Asker]] = defaultdict(set)
+        self._asked_for_writer: defaultdict[object, dict[Asker, None]] = defaultdict(dict)
+        self._asked_for_readers: defaultdict[object, dict[Asker, None]] = defaultdict(dict)
         self._firsts: dict[Hashable, Node] = {}
         self._originals: dict[str, Value] = {}
         self._lookalikes: defaultdict[Hashable, list[Value]] = defaultdict(list)
@@ -44,7 +44,7 @@ class Neighbourhood:
         name = self._editor.writer.get(value.name)
         if name is None:
             return None
-        self._asked_for_writer[value.name].add(self.asker)
+        self._asked_for_writer[value.name][self.asker] = None
         return self._editor.nodes[name]
 
     def consumers(self, value: Value) -> tuple[Node, ...]:
@@ -75,11 +75,11 @@ class Neighbourhood:
 
     def original(self, constant: Value) -> Value:
         """The first constant asked about that is equal bit for bit; that may be `constant` itself."""
+        if constant == ABSENT:
+            return constant
         if constant.name not in self._originals:
             data = constant.data
-            sample = data.flat[
-                :: data.size // 64 + 1
-            ].tobytes()  # weights differ early, so few are read whole
+            sample = data.flat[:: data.size // 64 + 1].tobytes()  # so that few weights are read whole
             others = self._lookalikes[data.dtype, data.shape, sample, constant.annotations]
             twin = next((other for other in others if _same_bits(other.data, data)), None)
             if twin is None:
@@ -102,7 +102,7 @@ class Neighbourhood:
             yield from self._asked_for_readers.pop(key, ())
 
     def _readers(self, value: Value) -> dict[str, None]:
-        self._asked_for_readers[value.name].add(self.asker)
+        self._asked_for_readers[value.name][self.asker] = None
         return self._editor.readers.get(value.name, {})
 
 

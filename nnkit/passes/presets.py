@@ -32,9 +32,9 @@ PRESETS: dict[str, tuple[str, ...]] = {
 
 def select(passes: Choice | None = None, skip: Choice = ()) -> list[Rule]:
     """The rules that some presets, families, rule names and rules stand for, each once and in order."""
-    skipped = {rule.name for rule in _expand(skip)}
-    chosen = {rule.name: rule for rule in _expand("default" if passes is None else passes)}
-    return [rule for name, rule in chosen.items() if name not in skipped]
+    skipped = {rule.name for rule in _expand(skip or ())}
+    chosen = dict.fromkeys(_expand("default" if passes is None else passes))
+    return [rule for rule in chosen if rule.name not in skipped]
 
 
 def optimize(

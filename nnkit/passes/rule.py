@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from nnkit.errors import InputError
 from nnkit.ir import Drawable, Value
 
 
@@ -61,6 +62,11 @@ def rule(*ops: str, family: str = USER, example: str = "") -> Callable[[Callable
 
     The docstring's first line describes it. Defining a rule of the same name again replaces it.
     """
+
+    if not all(isinstance(op, str) for op in ops):
+        raise InputError(
+            'Name the ops that a rule looks at: @nk.rule("add", "sub"), or @nk.rule() for every op.'
+        )
 
     def define(function: Callable[..., Any]) -> Rule:
         description = (inspect.getdoc(function) or "").partition("\n")[0]

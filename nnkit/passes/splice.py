@@ -159,6 +159,14 @@ def heirs(before: Sequence[Node], after: Sequence[Node], root: Node) -> list[Nod
             options.pop()
         if old := options.pop() if options else writers.get(node.output):
             parents.setdefault(old, node)
-    labels: dict[Node, Any] = {new: {"name": old.name, "scope": old.scope} for old, new in parents.items()}
+    labels: dict[Node, Any] = {
+        new: {"name": old.name, "scope": old.scope, "annotations": _both_annotations(old, new)}
+        for old, new in parents.items()
+    }
     origins = tuple(dict.fromkeys(origin for node in (*before, root) for origin in node.origins))
     return [dataclasses.replace(n, origins=origins[-_MOST_ORIGINS:], **labels.get(n, {})) for n in after]
+
+
+def _both_annotations(old: Node, new: Node) -> tuple[object, ...]:
+    kept = old.annotations if old.op == new.op else ()
+    return tuple({type(note): note for note in (*kept, *new.annotations)}.values())

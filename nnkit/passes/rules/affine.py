@@ -217,4 +217,4 @@ def scaled_weights(graph: Neighbourhood, weights: Value, scale: Array) -> Value 
     # Half floats have so narrow a range that small weights soon lose their digits.
     if weights.dtype == np.float16 and np.linalg.norm(new - product) > 1e-3 * np.linalg.norm(product):
         return Declined(f"scaled, {weights!r} would underflow")
-    return build.constant(new, name=f"{weights.name}/scaled")
+    return build.constant(new, name=weights.name.partition("/scaled")[0] + "/scaled")

@@ -40,7 +40,7 @@ def merge_common_nodes(graph: Neighbourhood, node: Node) -> Answer:
 def is_pure(node: Node) -> bool:
     """Whether equal inputs are certain to give equal results."""
     op = find_op(node.op)
-    if op is None or not op.pure:
+    if op is None or op.lower or not op.pure:  # a source node may lower to random draws
         return False
     return all(is_pure(inner) for subgraph in node.subgraphs for inner in subgraph.nodes)
 

@@ -21,6 +21,7 @@ _ALONG_AXES = (
     "batch_norm", "quantize", "dequantize",
 )  # fmt: skip
 _LARGEST_REGION = 400
+_MOST_READERS = 12  # a value with more, such as a mask, would tie all the layers into one region
 
 
 @rule(
@@ -51,6 +52,8 @@ class _Region:
         frontier = [start.output]
         while frontier and len(self.nodes) < _LARGEST_REGION:
             value = frontier.pop()
+            if value != start.output and graph.uses(value) > _MOST_READERS:
+                continue
             for node in (graph.producer(value), *graph.consumers(value)):
                 if node and node not in self.nodes and self._may_turn(node, value):
                     self.nodes[node] = None
