@@ -141,3 +141,18 @@ def test_resnet50_is_a_quarter_of_the_size_and_close(model_path):
         )
         < 0.1
     )
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_an_embedding_table_shrinks(per_channel):
+    graph = parse_example("""graph(ids: i64[n, m]) { table: f32[500, 32] = const
+        y = gather(table, ids, axis=0)\n return y }""")
+    small = nk.quantize(graph, samples(graph), per_channel=per_channel)
+    assert saved(nk.optimize(small)).ByteSize() < 0.3 * saved(graph).ByteSize()
+    assert error_in_onnx_runtime(small, graph) < 0.02 and small.sensitivity.rows[0].weights == 16_000
+
+
+def test_one_value_may_feed_layers_along_different_axes():
+    graph = parse_example(f"""graph(x: f32[n, 8, 6, 6]) {{ w: f32[4, 8, 3, 3] = const\n v: f32[6, 5] = const
+        b: f32[5] = const\n y = conv(x, w, {WINDOW})\n z = linear(x, v, b)\n return y, z }}""")
+    assert error_in_onnx_runtime(nk.quantize(graph, samples(graph)), graph) < 0.03

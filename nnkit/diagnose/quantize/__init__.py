@@ -34,18 +34,19 @@ def quantize(
     feeds = _feeds(graph, samples)
     given, graph = graph, run_rules(presets.optimize(graph), [_SPLIT_ACTIVATION])
     started = time.perf_counter()
-    layers = dict.fromkeys(filter(is_layer, graph.nodes))
+    layers = dict.fromkeys(node for node in graph.nodes if is_layer(graph, node))
     if not layers:
         raise InputError(
             f"{graph.name!r} has no float32 conv, linear or matmul with constant weights to quantise. "
             "For a traced function, make the weights constants with const_argnums=."
         )
-    kept = _matching(given, graph, [keep_float] if isinstance(keep_float, str) else list(keep_float))
+    kept = _matching(given, graph, [keep_float] if isinstance(keep_float, str) else list(keep_float or ()))
     plan = Plan(graph, layers.keys() - kept, kept)
     # A layer alone, as the sensitivity report runs it, may round values that the whole plan does not.
-    watched: dict[str, int | None] = dict.fromkeys(plan.grid_of.values())
-    watched |= {stored_result(graph, layer).name: None for layer in layers}
-    watched |= {layer.inputs[0].name: channel_axis(layer) for layer in layers}
+    watched: dict[str, set[int]] = {name: set() for name in plan.grid_of.values()}
+    for layer in (layer for layer in layers if layer.op != "gather"):
+        watched.setdefault(stored_result(graph, layer).name, set())
+        watched.setdefault(layer.inputs[0].name, set()).add(channel_axis(layer))
     rewriter = Rewriter(observe(graph, feeds, watched, set(plan.grid_of)), per_channel)
     small = rewriter.apply(plan)
     step = Step("quantize", time.perf_counter() - started, lambda: graph, lambda: small)
@@ -95,7 +96,7 @@ def _matching(given: Graph, graph: Graph, wishes: list[str]) -> set[Node]:
                 ancestors.update(node.name for node in rewrite.after)
         found = {node for node in graph.nodes if node.name in ancestors or _answers_to(node, wish)}
         if not found and not ancestors:
-            names = [node.name for node in graph.nodes if is_layer(node)]
+            names = [node.name for node in graph.nodes if is_layer(graph, node)]
             raise InputError(
                 f"keep_float has {wish!r}, which is no node, op or scope. {suggest(wish, names)}"
             )

@@ -32,20 +32,20 @@ class Grid:
 
 
 class Observer:
-    """A histogram of one value over all samples, and its mean along `channel_axis`."""
+    """A histogram of one value over all samples, and its mean for each index of `axes`."""
 
-    def __init__(self, channel_axis: int | None) -> None:
+    def __init__(self, axes: Collection[int]) -> None:
         self._points, self._counts = np.zeros(0), np.zeros(0)
-        self._axis, self._sums, self._rows = channel_axis, np.float64(0), 0
+        self._sums: dict[int, Array] = dict.fromkeys(axes, np.zeros(1))
+        self._count = 0
         self.low = self.high = 0.0  # 0 must be on the grid, because padding is 0
 
     def see(self, array: Array) -> None:
         if not array.size:
             return
-        if self._axis is not None:
-            others = tuple(axis for axis in range(array.ndim) if axis != self._axis)
-            self._sums = self._sums + array.sum(others, np.float64)
-            self._rows += array.size // array.shape[self._axis]
+        self._count += array.size
+        for axis, sums in self._sums.items():
+            self._sums[axis] = sums + array.sum(tuple(set(range(array.ndim)) - {axis}), np.float64)
         self.low, self.high = min(self.low, float(array.min())), max(self.high, float(array.max()))
         points, counts = self._binned(array[array != 0])
         self._points, self._counts = np.append(self._points, points), np.append(self._counts, counts)
@@ -58,9 +58,8 @@ class Observer:
         used = np.flatnonzero(counts)
         return self.low + (used + 0.5) * width, counts[used]
 
-    @property
-    def channel_means(self) -> Array:
-        return self._sums / max(self._rows, 1)
+    def means(self, axis: int) -> Array:
+        return self._sums[axis] * len(self._sums[axis]) / max(self._count, 1)
 
     def grid(self) -> Grid:
         """The range with the least squared error: a narrower one rounds more finely, but clips more."""
@@ -77,11 +76,11 @@ class Observer:
 def observe(
     graph: Graph,
     samples: Sequence[Mapping[str, Any]],
-    axes: Mapping[str, int | None],
+    axes: Mapping[str, Collection[int]],
     needed: Collection[str],
 ) -> dict[str, Observer]:
     """Run the samples, and watch the values named in `axes`. Those that are `needed` must be finite."""
-    observers = {name: Observer(axis) for name, axis in axes.items()}
+    observers = {name: Observer(channels) for name, channels in axes.items()}
     program = compile_graph(graph, backend="numpy", optimize=False)
     for index, feeds in enumerate(samples):
         for name, array in program.run(feeds, outputs=list(observers)).items():

@@ -48,12 +48,11 @@ class Sensitivity(Drawable):
         exact = self._run(self._graph, [*outputs, *(layer.output.name for layer in self._layers)])
         rows = []
         for layer, quantized in self._layers.items():
+            weights = next(value.data.size for value in layer.inputs if value.is_constant)
             own = [layer.output.name]
             rounded = self._run(self._quantize_alone(layer), outputs + own)
             overall, local = (_relative_error(rounded, exact, names) for names in (outputs, own))
-            rows.append(
-                LayerSensitivity(layer.name, layer.op, overall, local, layer.inputs[1].data.size, quantized)
-            )
+            rows.append(LayerSensitivity(layer.name, layer.op, overall, local, weights, quantized))
         return tuple(sorted(rows, key=lambda row: -row.output_error))
 
     def _run(self, graph: Graph, names: list[str]) -> list[Mapping[str, Array]]:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from nnkit.errors import FormatError, UnsupportedError
-from nnkit.formats.onnx.model import ANONYMOUS_DIM
 from nnkit.formats.onnx_export.calls import Block, Call, Tensor
+from nnkit.formats.onnx_export.declarations import Declarations
 from nnkit.formats.onnx_export.dtypes import onnx_dtype
 from nnkit.formats.onnx_export.writer import Writer
-from nnkit.ir import UNKNOWN, Graph, Names, Node, Type
-from nnkit.shapes import Dim
+from nnkit.ir import UNKNOWN, Graph, Names, Node
+
+Store: TypeAlias = Callable[[onnx.TensorProto, Any], bool]
+"""`store(proto, array)` may take a weight's data elsewhere, and says whether it did."""
 
 _SIZED_BY_DATA = ("Reshape", "Expand", "Slice", "Pad", "Tile", "Resize", "Range", "Split")
 _COPIED_FIELDS = ("doc_string", "producer_name", "producer_version", "domain", "model_version")
-_MOST_LISTED = 20
+_MOST_LISTED = 100
 
 
 def write_calls(graph: Graph, opset: int) -> Block:
@@ -45,15 +47,12 @@ def _refusal_text(graph: Graph, opset: int, refusals: Sequence[tuple[Node, str]]
 
 
 class ModelMaker:
+    """Writes the calls at once, so that `weight_bytes` can decide where `make` stores the weights."""
+
     def __init__(self, graph: Graph, opset: int) -> None:
         self._graph, self._opset = graph, opset
-        self._facts: Mapping[str, Any] = graph.metadata.get("onnx", {})
-        # A spelling like "?" or "-1" must not come back as a name, which would tie its dims together.
-        self._spellings = {
-            name: text if isinstance(text, str) and not ANONYMOUS_DIM.fullmatch(text) else None
-            for name, text in self._facts.get("dim_names", {}).items()
-        }
-        self._loaded_symbols = self._spellings.keys() | graph.data_symbols.keys()
+        self._loaded: Mapping[str, Any] = graph.metadata.get("onnx", {})
+        self._declarations = Declarations(graph)
         self._block = write_calls(graph, opset)
         live: dict[Tensor, None] = {}
         self._block.prune(live)
@@ -66,30 +65,18 @@ class ModelMaker:
     def weight_bytes(self) -> int:
         return sum(a.nbytes for a in (*(t.data for t in self._constants), *self._graph.defaults.values()))
 
-    def make(self, store: Callable[[onnx.TensorProto, Any], bool] | None = None) -> onnx.ModelProto:
-        """`store(proto, array)` may take a weight's data elsewhere, and says whether it did."""
+    def make(self, store: Store | None = None) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", self._opset)]
         model = onnx.ModelProto(opset_import=opsets, producer_name="nnkit")
         model.ir_version = helper.find_min_ir_version_for(opsets)
         for field in _COPIED_FIELDS:
-            if self._facts.get(field):
-                setattr(model, field, self._facts[field])
-        helper.set_model_props(model, dict(self._facts.get("metadata_props", {})))
+            if self._loaded.get(field):
+                setattr(model, field, self._loaded[field])
+        helper.set_model_props(model, dict(self._loaded.get("metadata_props", {})))
         try:
-            self._declare_ends(model.graph)
             self._fill(model.graph, self._block)
-            self._declare_reshaped(model.graph)
-            defaults = [
-                (v.name, self._graph.defaults[v.name])
-                for v in self._graph.inputs
-                if v.name in self._graph.defaults
-            ]
-            for name, array in (*defaults, *((self._name(t), t.data) for t in self._constants)):
-                weight = model.graph.initializer.add(
-                    name=name, data_type=onnx_dtype(array.dtype), dims=array.shape
-                )
-                if not (store and store(weight, array)):
-                    weight.MergeFrom(_data_only(array))
+            self._declare(model.graph)
+            self._store_weights(model.graph, store)
         except UnsupportedError as error:
             raise FormatError(
                 f"Cannot save {self._graph.name!r} as ONNX: {error}. Save it as .nnk."
@@ -113,11 +100,8 @@ class ModelMaker:
             self._fill_node(proto.node.add(), call)
 
     def _fill_subgraph(self, proto: onnx.GraphProto, block: Block) -> None:
-        """Its symbolic dims go unnamed, because they may change from one trip to the next."""
         for infos, ends in ((proto.input, block.inputs), (proto.output, block.outputs)):
-            for tensor, type_ in ends:
-                dims = type_.shape and [size if isinstance(size, int) else None for size in type_.shape]
-                infos.append(self._info(tensor, type_, dims))
+            infos.extend(self._declarations.inner(self._name(tensor), type_) for tensor, type_ in ends)
         self._fill(proto, block)
 
     def _fill_node(self, proto: onnx.NodeProto, call: Call) -> None:
@@ -137,54 +121,26 @@ class ModelMaker:
                 kind: Any = onnx.defs.get_schema(call.op, self._opset).attributes[key].type.value
                 proto.attribute.append(helper.make_attribute(key, attribute, attr_type=kind))
 
-    def _info(self, tensor: Tensor, type_: Type, dims: Any) -> onnx.ValueInfoProto:
-        if type_.dtype == UNKNOWN:
-            return onnx.ValueInfoProto(name=self._name(tensor))
-        proto = helper.make_tensor_type_proto(onnx_dtype(type_.dtype), dims)
-        return helper.make_value_info(
-            self._name(tensor), helper.make_sequence_type_proto(proto) if type_.sequence else proto
-        )
-
-    def _declare_ends(self, proto: onnx.GraphProto) -> None:
-        """With the dims spelled as the file that was loaded spelled them, where those are still symbolic."""
-        proto.input.extend(
-            self._info(t, type_, self._spelled(type_.shape)) for t, type_ in self._block.inputs
-        )
-        for tensor, type_ in self._block.outputs:
-            dims, given = self._spelled(type_.shape), self._facts.get("output_dims", {}).get(tensor.name)
-            if dims is None:
-                dims = given and [size if isinstance(size, str) else None for size in given]
-            elif given is not None and len(given) == len(dims):
-                for axis, (size, old) in enumerate(zip(type_.shape, given, strict=True)):
-                    as_loaded = isinstance(size, Dim) and size.symbols <= self._loaded_symbols
-                    if (
-                        as_loaded
-                        and isinstance(old, str)
-                        and (old not in self._spellings.values() or not dims[axis])
-                    ):
-                        dims[axis] = old
-            proto.output.append(self._info(tensor, type_, dims))
-
-    def _spelled(self, shape: Any) -> Any:
-        names = [
-            self._spellings.get(str(size), str(size)) if isinstance(size, Dim) else None
-            for size in shape or ()
-        ]
-        return shape and [
-            name if isinstance(name, str) else size if isinstance(size, int) else None
-            for name, size in zip(names, shape, strict=True)
-        ]
-
-    def _declare_reshaped(self, proto: onnx.GraphProto) -> None:
-        """A runtime's inference loses track of symbolic dims at these ops, and its fusions need them."""
-        returned = {tensor for tensor, _ in self._block.outputs}
-        for call in self._block.calls:
+    def _declare(self, proto: onnx.GraphProto) -> None:
+        """The ends, and results at which a runtime's inference loses the dims that its fusions need."""
+        block, declare = self._block, self._declarations
+        proto.input.extend(declare.value(tensor.name, type_) for tensor, type_ in block.inputs)
+        proto.output.extend(declare.output(tensor.name, type_) for tensor, type_ in block.outputs)
+        for call in block.calls:
             if call.op in _SIZED_BY_DATA and any(t and t.data is None for t in call.inputs[1:]):
                 for tensor in call.outputs:
-                    if tensor.type and tensor.type.shape and tensor not in returned:
-                        proto.value_info.append(
-                            self._info(tensor, tensor.type, self._spelled(tensor.type.shape))
-                        )
+                    if tensor.type and tensor.type.shape and not tensor.pinned:
+                        proto.value_info.append(declare.value(self._name(tensor), tensor.type))
+
+    def _store_weights(self, proto: onnx.GraphProto, store: Store | None) -> None:
+        weights = {
+            v.name: self._graph.defaults[v.name] for v in self._graph.inputs if v.name in self._graph.defaults
+        }
+        weights |= {self._name(tensor): tensor.data for tensor in self._constants}
+        for name, array in weights.items():
+            weight = proto.initializer.add(name=name, data_type=onnx_dtype(array.dtype), dims=array.shape)
+            if not (store and store(weight, array)):
+                weight.MergeFrom(_data_only(array))
 
 
 def _data_only(array: Any) -> onnx.TensorProto:
