@@ -198,7 +198,7 @@ def _forced(
 
 
 def _split_error(x: Array, y: Array, steady: Array, swayed: Array) -> tuple[float | None, float | None]:
-    """Own and inherited error. NumPy gives `steady` from the inputs of `x`, and `swayed` from those of `y`."""
+    """Own and inherited error. NumPy made `steady` of the inputs of `x`, and `swayed` of those of `y`."""
     if steady is None or swayed is None:
         return None, None
     inherited = difference(steady, swayed)

@@ -18,7 +18,7 @@ _MOST_NODES = 5
 def reproduce(
     rewrite: Rewrite, changed: Sequence[Value], values: Values, sizes: dict[str, int]
 ) -> tuple[str, Graph, Values]:
-    """The guilty rule, the smallest piece above the changed values that it gets wrong, and that piece's feeds.
+    """The guilty rule, the smallest piece above the changed values that it gets wrong, and feeds for it.
 
     A piece is larger than five nodes only if the rule's pattern is. If the rule acts on no piece, as one that
     looks for a certain place may not, the piece holds the nodes that it replaced.
@@ -51,7 +51,7 @@ def _rewrites_within(body: Graph) -> Iterator[Rewrite]:
 
 
 def _nearest(graph: Graph, ends: Sequence[Value], preferred: set[str], count: int) -> list[Node]:
-    """The writers of the ends and the nodes above them, nearest first, but the preferred before the others."""
+    """The writers of the ends and the nodes above them: the preferred first, and then the nearest."""
     found: list[Node] = []
     waiting = list(ends)
     while len(found) < count:
@@ -66,7 +66,7 @@ def _nearest(graph: Graph, ends: Sequence[Value], preferred: set[str], count: in
 def _pieces(
     graph: Graph, chosen: Sequence[Node], ends: Sequence[Value], sizes: dict[str, int]
 ) -> Iterator[Graph]:
-    """The nodes as a graph: at the sizes of the run, and then with their symbols, on which a fault may hang."""
+    """The nodes as a graph: at the sizes of the run, then with their symbols, which a fault may need."""
     nodes = tuple(node for node in graph.nodes if node in chosen)
     written = {value for node in nodes for value in node.outputs}
     read = dict.fromkeys(v for node in nodes for v in node.inputs if not v.is_constant and v not in written)

@@ -89,12 +89,9 @@ def _replay(rewrite: Rewrite, values: Values, sizes: dict[str, int]) -> dict[Val
 def _replacements(rewrite: Rewrite) -> dict[Value, Value]:
     """Each old value that is still read, with what now stands for it."""
     new = {value.name: value for node in rewrite.after for value in node.outputs} | dict(rewrite.forwarded)
-    old = {value.name: value for node in rewrite.before for value in node.outputs}
-    return {
-        old.get(name) or new[name].renamed(name): new[name]
-        for name in new
-        if name in old or name in rewrite.forwarded
-    }
+    old = {value.name for node in rewrite.before for value in node.outputs}
+    names = [name for name in new if name in old or name in rewrite.forwarded]
+    return {Value.of(name, new[name].type): new[name] for name in names}
 
 
 def _ordered(nodes: Sequence[Node], ends: Sequence[Value] | None = None) -> Sequence[Node]:

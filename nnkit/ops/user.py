@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -77,9 +78,9 @@ class UserOp:
 
     def _kernel(self, xp: Arrays, *arrays: Array, **attrs: Any) -> tuple[Array, ...]:
         try:
-            return tuple(Call(self, attrs).run(*arrays))
-        except NNKitError:
-            raise
+            return tuple(Call(self, attrs, xp).run(*arrays))
+        except NNKitError as error:
+            raise InputError(f"{error}.") from error
         except Exception as error:
             shapes = ", ".join(str(Type(array.dtype, array.shape)) for array in arrays)
             raise InputError(f"its function raised {type(error).__name__} on {shapes}: {error}") from error
@@ -91,6 +92,7 @@ class Call:
 
     op: UserOp
     attrs: Mapping[str, Any]
+    xp: Arrays | None = None  # of the run that the call is part of
 
     def run(self, *arrays: Array) -> list[Array]:
         function, shape = functools.partial(self.op.function, **self.attrs), self.op.shape
@@ -115,7 +117,19 @@ class Call:
                 f"JAX cannot trace {self.op.name}, so its result needs a fixed shape here."
             )
         specs = [jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in declared]
-        return list(jax.pure_callback(self.run, specs, *arrays, vmap_method="sequential"))
+        if self.xp is None:
+            return list(jax.pure_callback(self.run, specs, *arrays, vmap_method="sequential"))
+
+        def attempt(*arrays: Array) -> tuple[Array, list[Array]]:
+            try:
+                return np.True_, self.run(*arrays)
+            except Exception:  # XLA would garble it; a failed check makes the runtime find it again
+                return np.False_, [np.zeros(spec.shape, spec.dtype) for spec in specs]
+
+        flag = jax.ShapeDtypeStruct((), bool)
+        passed, results = jax.pure_callback(attempt, (flag, specs), *arrays, vmap_method="sequential")
+        self.xp.check(passed, lambda: "its function failed.")
+        return list(results)
 
     def __repr__(self) -> str:
         return self.op.name

@@ -21,7 +21,7 @@ _PROBES = (1, 2, 64, 360)  # sizes at which to try a function that JAX cannot tr
 
 
 def width_of(arrays: Iterable[Any]) -> Any:
-    """JAX's 64-bit mode, on only for 64-bit inputs, so that a function gives the dtypes that its author sees."""
+    """64-bit mode only for 64-bit inputs, so that a function gives the dtypes that its author sees."""
     return jax.enable_x64(
         any(array.dtype.itemsize >= (16 if array.dtype.kind == "c" else 8) for array in arrays)
     )
@@ -63,7 +63,7 @@ def declared_types(
 
 
 def _is_size(item: Any) -> bool:
-    return item is None or isinstance(item, Dim) or (isinstance(item, int | np.integer) and item >= 0)
+    return item is None or isinstance(item, Dim) or (isinstance(item, int | np.integer) and int(item) >= 0)
 
 
 def _as_type(answer: Any, dtype: Any) -> Type:
@@ -77,7 +77,7 @@ def _as_type(answer: Any, dtype: Any) -> Type:
 
 
 def check_declared(declared: Sequence[Type], found: Sequence[Type]) -> None:
-    """Refuse a declaration that the function contradicts. Formulas that may yet be equal are left to a run."""
+    """Refuse what the function contradicts. Formulas that may yet be equal are left to a run."""
 
     def differ(a: Any, b: Any) -> bool:
         return (

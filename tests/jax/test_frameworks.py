@@ -7,7 +7,7 @@ import pytest
 
 import nnkit as nk
 from tests.support import models
-from tests.support.tracing import SIZES, assert_same, example, opaque_ops
+from tests.support.tracing import SIZES, assert_same, example, opaque_ops, reference
 
 linen = pytest.importorskip("flax.linen")
 nnx = pytest.importorskip("flax.nnx")
@@ -117,7 +117,7 @@ def test_model_traces_runs_and_exports(name, tmp_path):
     program = nk.compile(graph, backend="numpy", optimize=False)
     for sizes in SIZES:
         x = example(nk.spec(spec), sizes, np.random.default_rng(1))
-        expected = jax.jit(lambda x: function(x))(x)
+        expected = reference(function)(x)
         assert_same(program(x), expected, 2e-3)
         assert_same(
             models.onnx_runtime(tmp_path / "model.onnx", {graph.inputs[0].name: x})["output"], expected, 2e-3

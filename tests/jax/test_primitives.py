@@ -111,6 +111,8 @@ CORE = {
     "grad of conv": (lambda x: jax.grad(lambda x, w: (conv(x, w, (2, 2)) ** 2).mean(), (0, 1))(x, W), IMAGE),
     "grad of take": (jax.grad(lambda x, i: jnp.take(x, i, 1, fill_value=0).sum()), X, INDEX),
     "grad of scan": (jax.grad(lambda x: lax.scan(lambda c, r: (jnp.sin(c * r), c), x[0], x)[1].sum()), X),
+    "by platform": (lambda x: (jnp.diag(x[0]), jnp.diagonal(x.T @ x)), X),
+    "attention": (lambda x: jax.nn.dot_product_attention(x, x, x, is_causal=True), IMAGE),
     "passes through": (lambda x: (x, x, 1.5, np.arange(3, dtype="i4")), X),
 }
 OPAQUE = {

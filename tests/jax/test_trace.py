@@ -126,7 +126,7 @@ def test_opaque_nodes_bind_and_are_refused_by_name(tmp_path):
     graph = nk.trace(lambda x: x + jax.random.uniform(jax.random.key(0), x.shape), X)
     assert_same(nk.compile(graph.bind(b="rows"))(x), nk.compile(graph.bind(b=3))(x))
     for file in ("a.onnx", "a.nnk"):
-        with pytest.raises(nk.NNKitError, match="random_bits"):
+        with pytest.raises(nk.NNKitError, match=r"opaque\.random_"):
             nk.save(graph, tmp_path / file)
 
 
@@ -141,7 +141,7 @@ def test_indexing_and_control_flow_export(tmp_path):
     nk.save(nk.trace(function, X, nk.spec("i32[n]")), tmp_path / "a.onnx")
     for sizes in SIZES:
         feeds = {"x": x[: sizes["b"]], "i": example(nk.spec("i32[n]"), sizes, np.random.default_rng(0))}
-        assert_same(models.onnx_runtime(tmp_path / "a.onnx", feeds)["output"], function(**feeds))
+        assert_same(models.onnx_runtime(tmp_path / "a.onnx", feeds)["output"], jax.jit(function)(**feeds))
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,11 @@ def assert_same(ours, theirs, tolerance=2e-5):
             np.testing.assert_allclose(x.astype(complex), y.astype(complex), tolerance, tolerance)
 
 
+def reference(function):
+    """JAX's own result, compiled in a hurry."""
+    return jax.jit(lambda *args: function(*args), compiler_options={"xla_backend_optimization_level": 0})
+
+
 def opaque_ops(graph):
     return {node.op.rpartition(".")[2] for node in graph.walk() if find_op(node.op).family == "opaque"}
 
@@ -42,5 +47,5 @@ def check(function, *specs, backend="numpy", optimize=False, **options):
     program, rng = nk.compile(graph, backend=backend, optimize=optimize), np.random.default_rng(0)
     for sizes in SIZES[: 2 if graph.symbols else 1]:
         arrays = [example(type_, sizes, rng) for type_ in types]
-        assert_same(program(*arrays), jax.jit(function)(*arrays))
+        assert_same(program(*arrays), reference(function)(*arrays))
     return graph

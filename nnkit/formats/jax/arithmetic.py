@@ -48,22 +48,22 @@ def _primitive(node: Node) -> str:
 
 
 @lowers(*_CORE_OPS)
-def _same(node: Node, *inputs: Value, **_: Any) -> Any:
+def _same(node: Node, *inputs: Value) -> Any:
     return emit(_CORE_OPS[_primitive(node)], *inputs)
 
 
 @lowers(*_FORMULAS)
-def _formula(node: Node, *inputs: Value, **_: Any) -> Any:
+def _formula(node: Node, *inputs: Value) -> Any:
     return _FORMULAS[_primitive(node)](*inputs)
 
 
 @lowers("nn.gelu", "nn.log_softmax", "nn.relu", "nn.silu", "nn.softmax", "nn.softplus")
-def _composite(node: Node, x: Value, **attrs: Any) -> Any:
-    return emit(_primitive(node), x, **attrs)
+def _composite(node: Node, x: Value) -> Any:
+    return emit(_primitive(node), x, **node.attrs)
 
 
 @lowers("mul")
-def _mul(node: Node, a: Value, b: Value, **_: Any) -> Any:
+def _mul(node: Node, a: Value, b: Value) -> Any:
     return build.cast(a, node.output.dtype) * build.cast(b, node.output.dtype)
 
 
@@ -129,7 +129,7 @@ def _shift_right(node: Node, x: Value, by: Value) -> Any:
 
 
 @lowers("convert_element_type")
-def _convert(node: Node, x: Value, **_: Any) -> Any:
+def _convert(node: Node, x: Value) -> Any:
     dtype = node.output.dtype
     if is_float(x.dtype) and is_integer(dtype):
         return _saturate(x if x.dtype.itemsize >= 4 else build.cast(x, DTYPES["f32"]), dtype)
@@ -149,47 +149,47 @@ def _saturate(x: Value, dtype: DType) -> Any:
 
 
 @lowers("bitcast_convert_type")
-def _bitcast(node: Node, x: Value, **_: Any) -> Any:
+def _bitcast(node: Node, x: Value) -> Any:
     return emit("bitcast", x, dtype=node.output.dtype)
 
 
 @lowers("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_mean")
-def _reduce(node: Node, x: Value, *, axes: Any, keepdims: bool = False, **_: Any) -> Any:
+def _reduce(node: Node, x: Value, *, axes: Any, keepdims: bool = False) -> Any:
     return emit(_primitive(node), x, axes=axes, keepdims=keepdims) if axes else x
 
 
 @lowers("psum")
-def _sum_over_mapped_axis(node: Node, *inputs: Value, axes: Any, **_: Any) -> Any:
+def _sum_over_mapped_axis(node: Node, *inputs: Value, axes: Any) -> Any:
     return [emit("reduce_sum", x, axes=axes) for x in inputs]
 
 
 @lowers("reduce_and", "reduce_or")
-def _reduce_booleans(node: Node, x: Value, *, axes: Any, **_: Any) -> Any:
+def _reduce_booleans(node: Node, x: Value, *, axes: Any) -> Any:
     if x.dtype != bool:
         raise NoCoreOp
     return emit("reduce_min" if node.op == "jax.reduce_and" else "reduce_max", x, axes=axes)
 
 
 @lowers("argmax", "argmin")
-def _arg(node: Node, x: Value, *, axes: Any, **_: Any) -> Any:
+def _arg(node: Node, x: Value, *, axes: Any) -> Any:
     return build.cast(emit(_primitive(node), x, axis=axes[0]), node.output.dtype)
 
 
 @lowers("cumsum", "cumprod")
-def _cumulative(node: Node, x: Value, *, axis: int, reverse: bool, **_: Any) -> Any:
+def _cumulative(node: Node, x: Value, *, axis: int, reverse: bool) -> Any:
     return emit(
         "cumulative", x, axis=axis, combine="add" if node.op == "jax.cumsum" else "mul", reverse=reverse
     )
 
 
 @lowers("top_k")
-def _top_k(node: Node, x: Value, *, k: int, axis: int = -1, **_: Any) -> Any:
+def _top_k(node: Node, x: Value, *, k: int, axis: int = -1) -> Any:
     values, indices = emit("top_k", x, k=k, axis=axis)
     return values, build.cast(indices, node.outputs[1].dtype)
 
 
 @lowers("sort")
-def _sort(node: Node, keys: Value, *others: Value, dimension: int, num_keys: int, **_: Any) -> Any:
+def _sort(node: Node, keys: Value, *others: Value, dimension: int, num_keys: int) -> Any:
     if num_keys > 1:
         raise NoCoreOp
     ordered, order = emit("top_k", keys, k=keys.shape[dimension], axis=dimension, largest=False)

@@ -23,7 +23,7 @@ def _accumulated(node: Node, *operands: Value) -> list[Value]:
 
 
 @lowers("dot_general")
-def _dot(node: Node, a: Value, b: Value, *, dimension_numbers: Any, **_: Any) -> Any:
+def _dot(node: Node, a: Value, b: Value, *, dimension_numbers: Any) -> Any:
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
     weights_first = a.is_constant and not b.is_constant
     a, b = _accumulated(node, a, b)
@@ -62,7 +62,6 @@ def _conv(
     dimension_numbers: Any,
     feature_group_count: int,
     batch_group_count: int,
-    **_: Any,
 ) -> Any:
     if batch_group_count != 1:
         raise NoCoreOp
@@ -96,6 +95,11 @@ def _dilated(x: Value, pads: Any, dilations: Sequence[int], layout: str) -> tupl
     return pad(x, join_layout((0, 0), (0, 0), crops, layout), gaps), rest  # type: ignore[arg-type]
 
 
+def is_plain_pool(node: Node) -> bool:
+    fixed = all(type(size) is int for size in node.attrs["window_dimensions"])
+    return fixed and set(node.attrs["base_dilation"]) == {1}
+
+
 @lowers("reduce_window_max", "reduce_window_min", "reduce_window_sum", "reduce_window_mean")
 def _pool(
     node: Node,
@@ -104,13 +108,11 @@ def _pool(
     window_dimensions: Any,
     window_strides: Any,
     padding: Any,
-    base_dilation: Any,
     window_dilation: Any,
 ) -> Any:
     kind, untouched = node.op.rpartition("_")[2], (1, 1, (0, 0), 1)
     axes = list(zip(window_dimensions, window_strides, padding, window_dilation, strict=True))
-    plain = all(type(size) is int for size in window_dimensions) and set(base_dilation) == {1}
-    if not plain or not (is_float(x.dtype) or kind == "max"):
+    if not is_plain_pool(node) or not (is_float(x.dtype) or kind == "max"):
         raise NoCoreOp
     layout = LAST if axes[-1] == untouched and len(axes) > 1 else FIRST
     while len(axes) < 3 or split_layout(axes, layout)[:2] != (untouched, untouched):

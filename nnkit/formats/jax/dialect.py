@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from nnkit.shapes import Size, substitute, symbol
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 
-class NoCoreOp(Exception):  # noqa: N818 - a signal, not an error
+class NoCoreOp(Exception):
     """Raised by a lowering for a use of its primitive that core ops cannot express."""
 
 
@@ -35,11 +36,19 @@ class Equation:
 
 
 def lowers(*primitives: str) -> Callable[[Lowering], Lowering]:
-    """Register `function(node, *inputs, **attributes)`. The node's outputs have the types that JAX found."""
+    """Register `function(node, *inputs, **attributes)`. The node's outputs have the types that JAX found.
+
+    It gets only the attributes that it names: each version of JAX adds hints for its compiler.
+    """
 
     def define(function: Lowering) -> Lowering:
+        wanted = inspect.getfullargspec(function).kwonlyargs
+
+        def lower(node: Node) -> Any:
+            return function(node, *node.inputs, **{k: v for k, v in node.attrs.items() if k in wanted})
+
         for name in primitives:
-            register(Op(f"jax.{name}", "jax", lower=functools.partial(_lower, function)))
+            register(Op(f"jax.{name}", "jax", lower=functools.partial(_core_or_opaque, lower)))
         return function
 
     return define
@@ -51,14 +60,14 @@ def source_op(primitive: str) -> str:
     return name if name in OPS else register(Op(name, "jax", lower=_opaque)).name
 
 
-def _lower(function: Callable[..., Any], node: Node) -> Any:
+def _core_or_opaque(lower: Callable[[Node], Any], node: Node) -> Any:
     equation = node.annotation(Equation)
     if equation is None or node.subgraphs:
-        return function(node, *node.inputs, **node.attrs)
+        return lower(node)
     if not jaxprs.is_real(equation.eqn):
         return _opaque(node)
     try:
-        return function(node, *node.inputs, **node.attrs)
+        return lower(node)
     except (NoCoreOp, ShapeError):  # JAX allows what some core ops refuse, such as a window past the end
         return _opaque(node)
 

@@ -85,7 +85,7 @@ class JaxFunction:
         passed = (
             xp.all_checks()
         )  # traced code cannot raise, so an index out of range gives NaN, as in jnp.take
-        return jax.tree.map(lambda y: jnp.where(passed, y, np.nan) if is_float(y.dtype) else y, outputs)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda y: jnp.where(passed, y, np.nan) if is_float(y.dtype) else y, outputs)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         defaults = self.graph.defaults

@@ -14,6 +14,7 @@ import numpy as np
 
 from nnkit.formats.jax import jaxprs
 from nnkit.formats.jax.arithmetic import BROADCASTING
+from nnkit.formats.jax.contractions import is_plain_pool
 from nnkit.formats.jax.dialect import Equation
 from nnkit.formats.jax.reader import Reader, in_subgraphs
 from nnkit.ir import Graph, Node, Value, is_float
@@ -67,8 +68,8 @@ def _functions_at(nodes: Sequence[Node], index: int, uses: Counter[Value]) -> It
             if [node.op for node in run] == [node.op for node in outline] and _is_copy(
                 run, x, _traced(name, attrs, variable.aval.shape, x.dtype), uses
             ):
-                fields = {"inputs": (x,), "attrs": dict(attrs), "annotations": ()}
-                yield dataclasses.replace(run[-1], op=f"jax.nn.{name}", **fields), len(run)
+                whole = dataclasses.replace(run[-1], inputs=(x,), attrs=dict(attrs))
+                yield _as_op(whole, f"jax.nn.{name}"), len(run)
 
 
 def _candidates(rank: int) -> list[tuple[str, tuple[tuple[str, Any], ...]]]:
@@ -101,21 +102,22 @@ def _is_copy(run: Sequence[Node], x: Value, model: Graph, uses: Counter[Value]) 
     return len(run) == len(model.nodes) and all(uses[n.output] == inside[n.output] for n in run[:-1])
 
 
+def _as_op(node: Node, op: str) -> Node:
+    """The node under another op, for which JAX recorded no equation."""
+    origins = tuple(dataclasses.replace(origin, op=op) for origin in node.origins)
+    return dataclasses.replace(node, op=op, origins=origins, annotations=())
+
+
 def _taking_over(node: Node, source: Node, op: str, **attrs: Any) -> Node:
     """A variant of `source` that gives the result of `node`."""
-    attrs = {**source.attrs, **attrs}
-    return dataclasses.replace(node, op=op, inputs=source.inputs, attrs=attrs, annotations=())
+    return _as_op(dataclasses.replace(node, inputs=source.inputs, attrs={**source.attrs, **attrs}), op)
 
 
 def _relu(node: Node, producers: Producers) -> Node | None:
     if node.op != "jax.max" or not is_float(node.output.dtype) or node.inputs[1].shape:
         return None
     is_zero = _number(node.inputs[1], producers) == 0
-    return (
-        dataclasses.replace(node, op="jax.nn.relu", inputs=node.inputs[:1], annotations=())
-        if is_zero
-        else None
-    )
+    return _as_op(node.rewired(node.inputs[:1], node.outputs), "jax.nn.relu") if is_zero else None
 
 
 def _kept_dims(node: Node, producers: Producers) -> Node | None:
@@ -138,7 +140,7 @@ def _mean(node: Node, producers: Producers) -> Node | None:
         return None
     if source.op == "jax.reduce_sum":
         count = product(source.inputs[0].shape[axis] for axis in source.attrs["axes"])
-    elif source.op == "jax.reduce_window_sum" and set(source.attrs["base_dilation"]) == {1}:
+    elif source.op == "jax.reduce_window_sum" and is_plain_pool(source):
         count = math.prod(source.attrs["window_dimensions"])
     else:
         return None

@@ -23,7 +23,7 @@ _COMBINERS = {"": "set", "-add": "add", "-sub": "add", "-mul": "mul", "-max": "m
 
 
 class _Windows:
-    """Windows of one size in `x`, one for each element of a batch. `starts` has the batch's starts by axis."""
+    """Windows of one size in `x`, one for each element of a batch. `starts` are theirs, by axis."""
 
     def __init__(self, x: Value, sizes: Shape, starts: Mapping[int, Value], batch: Shape) -> None:
         self.x, self.sizes, self.batch = x, sizes, batch
@@ -131,7 +131,7 @@ def _gather(
     dimension_numbers: Any,
     slice_sizes: Shape,
     mode: str,
-    **attrs: Any,
+    fill_value: Any,
 ) -> Any:
     window_axes, collapsed, _, shared, _ = dimension_numbers
     windows = _windows(x, indices, slice_sizes, dimension_numbers)
@@ -140,12 +140,12 @@ def _gather(
     y = build.transpose(y, [order[place] for place in np.argsort([*batch_axes, *window_axes])])
     if mode != "fill_or_drop":
         return y
-    return emit("where", spread(windows.in_range(), batch_axes, y.rank), y, attrs["fill_value"])
+    return emit("where", spread(windows.in_range(), batch_axes, y.rank), y, fill_value)
 
 
 @lowers(*(f"scatter{suffix}" for suffix in _COMBINERS))
 def _scatter(
-    node: Node, x: Value, indices: Value, updates: Value, *, dimension_numbers: Any, mode: str, **_: Any
+    node: Node, x: Value, indices: Value, updates: Value, *, dimension_numbers: Any, mode: str
 ) -> Any:
     if node.op == "jax.scatter" and "update_jaxpr" not in node.attrs:  # `.at[].apply` has its own combiner
         raise NoCoreOp

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
-import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
 
+from nnkit import ops
 from nnkit.errors import UnsupportedError
 from nnkit.ir import DTYPES, Array, Type, leaves, map_leaves
 from nnkit.ops.tracing import from_jax_size, is_symbolic
@@ -28,8 +29,8 @@ _CALLS = {  # primitives that only run the jaxpr in this parameter
 _PLAIN = (int, float, str, np.dtype, Dim, type(None))
 _REAL_DTYPES = {dtype for dtype in DTYPES.values() if dtype.kind != "c"}
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-_FRAMEWORKS = ("jax", "jaxlib", "flax", "equinox", "haiku", "optax", "jaxtyping")
-_OWN_FOLDERS = tuple(os.path.join("nnkit", part) + os.sep for part in ("formats", "ops"))
+_HIDDEN_FOLDERS = (_JAX_FOLDER, os.path.dirname(__file__), os.path.dirname(ops.__file__), contextlib.__file__)
+_LIBRARY_FOLDERS = [os.path.join("-packages", name, "") for name in ("flax", "equinox", "haiku", "optax")]
 
 
 def is_jaxpr(item: object) -> bool:
@@ -42,7 +43,10 @@ def opened(jaxpr: Any) -> tuple[Any, Sequence[Array]]:
 
 
 def callee(eqn: Any) -> Any:
-    """The jaxpr that an equation does nothing but call, if it is such a call."""
+    """The jaxpr that an equation does nothing but call, if any. A choice by platform takes its default."""
+    if None in (platforms := eqn.params.get("branches_platforms") or ()):
+        portable = core.jaxpr_as_fun(eqn.params["branches"][platforms.index(None)])
+        return jax.make_jaxpr(lambda _, *rest: portable(*rest))(*(example(v.aval) for v in eqn.invars))
     return eqn.params.get(_CALLS.get(eqn.primitive.name))
 
 
@@ -128,13 +132,23 @@ def _plain(item: Any) -> Any:
 
 
 def scope_of(eqn: Any) -> tuple[str, ...]:
-    """The layer names around an equation, without transformations such as `jvp` and `vmap`."""
-    stack = eqn.source_info.name_stack.stack
-    return tuple(part for s in stack if type(s).__name__ == "Scope" for part in s.name.split("/") if part)
+    """The layer names around an equation, without transformations, or the scope that `einsum` opens."""
+    names = [entry.name for entry in eqn.source_info.name_stack.stack if type(entry).__name__ == "Scope"]
+    return tuple(
+        part for name in names if "," not in name and "->" not in name for part in name.split("/") if part
+    )
 
 
-def callers(eqn: Any) -> tuple[str, ...]:
-    """The lines of the user's code that led to an equation, innermost first, like `model.py:24`.
+class Frame(NamedTuple):
+    """A line on the way to an equation, like `model.py:24`."""
+
+    line: str
+    is_users: bool  # and not a library's
+    layer: str  # the class whose `__call__` it is in, if any
+
+
+def callers(eqn: Any) -> tuple[Frame, ...]:
+    """The lines outside JAX that led to an equation, innermost first.
 
     They end where the equation's own jaxpr began: JAX reuses that jaxpr for later callers.
     """
@@ -142,17 +156,14 @@ def callers(eqn: Any) -> tuple[str, ...]:
     frames: Any = zip(*traceback.raw_frames(), strict=True) if traceback else ()
     frames = itertools.takewhile(lambda frame: not frame[0].co_name.startswith("trace_to_jaxpr"), frames)
     return tuple(
-        f"{os.path.basename(code.co_filename)}:{traceback.code_addr2line(code, at)}"
+        Frame(
+            f"{os.path.basename(code.co_filename)}:{traceback.code_addr2line(code, at)}",
+            not any(folder in code.co_filename for folder in _LIBRARY_FOLDERS),
+            code.co_qualname if code.co_name == "__call__" else "",
+        )
         for code, at in frames
-        if _is_users(code.co_filename)
+        if not code.co_filename.startswith(_HIDDEN_FOLDERS)
     )
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_users(file: str) -> bool:
-    package = file.rpartition(f"-packages{os.sep}")[2].partition(os.sep)[0]
-    library = package in _FRAMEWORKS or os.path.dirname(file) == os.path.dirname(functools.__file__)
-    return not library and not any(folder in file for folder in _OWN_FOLDERS)
 
 
 def has_own_derivative(eqn: Any) -> bool:

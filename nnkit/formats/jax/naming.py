@@ -7,13 +7,12 @@ import dataclasses
 import functools
 import inspect
 import itertools
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 
-from nnkit.formats.jax.reader import in_subgraphs
+from nnkit.formats.jax.reader import Frames, in_subgraphs
 from nnkit.ir import Graph, Names, Node, Value
 
 _SHORT_NAMES = {
@@ -102,19 +101,30 @@ def _holders(holder: Any, depth: int, name: str = "constant") -> Iterator[tuple[
         yield from _holders(part, depth - 1, name)
 
 
-def scoped_by_weights(nodes: Sequence[Node], callers: Mapping[str, Any]) -> tuple[Node, ...]:
-    """Scopes for a function that names none, as Flax NNX does: a layer is where its weights are.
+def with_layer_scopes(graph: Graph, callers: Mapping[str, Frames]) -> Graph:
+    """Scopes for a model that does not name its layers: a layer is where its weights are.
 
-    Nodes that one line of the user's code made in a row belong to the layer whose weights they read.
-    The others belong to what the layers before and after them share.
+    Flax NNX opens no scopes, and Equinox names them after classes. The nodes of one call of a layer belong
+    to the weights that they read. The others belong to what the layers before and after them share.
     """
-    scopes: list[tuple[str, ...] | None] = []
-    for _, run in itertools.groupby(nodes, key=lambda node: callers.get(node.name)):
-        layers = [_layer_read_by(node) for node in run]
-        scopes += _filled([next(filter(None, layers), None), *layers])[1:]
-    around = zip(_filled(scopes), _filled(scopes[::-1])[::-1], strict=True)
-    shared = [tuple(os.path.commonprefix([before or (), after or ()])) for before, after in around]
-    return tuple(dataclasses.replace(node, scope=scope) for node, scope in zip(nodes, shared, strict=True))
+    nodes = graph.nodes
+    if any(not part.startswith("eqx.") for node in nodes for part in node.scope):
+        return graph
+    layers: list[tuple[str, ...] | None] = []
+    for _, run in itertools.groupby(nodes, key=lambda node: _call_site(callers.get(node.name, ()))):
+        read = [_layer_read_by(node) for node in run]
+        layers += _filled([next(filter(None, read), None), *read])[1:]
+    scoped = []
+    for node, before, after in zip(nodes, _filled(layers), _filled(layers[::-1])[::-1], strict=True):
+        pairs = zip(before or (), after or (), strict=False)
+        shared = [part for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+        scoped.append(dataclasses.replace(node, scope=(*shared, *node.scope[-1:]) if shared else node.scope))
+    return dataclasses.replace(graph, nodes=tuple(scoped))
+
+
+def _call_site(frames: Frames) -> tuple[str, Frames]:
+    """The innermost layer's class and the lines that called it, or all the lines if there is no layer."""
+    return next(((f.layer, frames[place + 1 :]) for place, f in enumerate(frames) if f.layer), ("", frames))
 
 
 def _layer_read_by(node: Node) -> tuple[str, ...] | None:

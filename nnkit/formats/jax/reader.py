@@ -16,6 +16,8 @@ from nnkit.formats.jax.dialect import Equation, source_op
 from nnkit.ir import DTYPES, Array, Graph, Names, Node, Origin, Value, map_leaves
 from nnkit.limits import MAX_NODES
 
+Frames = tuple[jaxprs.Frame, ...]
+
 _NO_CHANGE = {
     *("copy", "stage", "name", "device_put", "optimization_barrier", "random_wrap", "random_unwrap"),
     *("sharding_constraint", "layout_constraint", "reshard", "pvary"),
@@ -42,7 +44,7 @@ class Reader:
         self.symbols, self.paths = tuple(symbols), paths or {}
         self.names = Names()
         self.nodes: list[Node] = []
-        self.callers: dict[str, tuple[str, ...]] = {}  # by node: the user's lines that led to it
+        self.callers: dict[str, Frames] = {}  # by node
         self.has_own_derivatives = False
         self._captured: dict[int, tuple[Array, Value]] = {}
 
@@ -55,7 +57,7 @@ class Reader:
         return Value.constant(self.names.fresh(name), data)
 
     def inline(
-        self, closed: Any, operands: Sequence[Value], scope: tuple[str, ...] = (), site: tuple[str, ...] = ()
+        self, closed: Any, operands: Sequence[Value], scope: tuple[str, ...] = (), site: Frames = ()
     ) -> list[Value]:
         """Add a jaxpr's nodes, and return its results. `site` holds the lines that called it."""
         jaxpr, arrays = jaxprs.opened(closed)
@@ -93,7 +95,7 @@ class Reader:
         return self._captured[id(array)][1]
 
     def _equation(
-        self, eqn: Any, inputs: list[Value], scope: tuple[str, ...], lines: tuple[str, ...]
+        self, eqn: Any, inputs: list[Value], scope: tuple[str, ...], lines: Frames
     ) -> Sequence[Value]:
         primitive = eqn.primitive.name
         self.has_own_derivatives |= jaxprs.has_own_derivative(eqn)
@@ -111,7 +113,7 @@ class Reader:
             op = source_op(primitive)
             inputs, attrs = self._operands(eqn, inputs, scope, lines)
         outputs = tuple(self.value("%", variable) for variable in eqn.outvars)
-        origin = Origin(op=op, source=lines[0] if lines else "")
+        origin = Origin(op=op, source=next((frame.line for frame in lines if frame.is_users), ""))
         notes = (Equation(eqn, self.symbols, jax.enable_x64.value),) if op.startswith("jax.") else ()
         self.nodes.append(
             Node(outputs[0].name, op, tuple(inputs), outputs, attrs, scope, (origin,), (), notes)

@@ -58,4 +58,4 @@ class TracedSignature:
 
     def unflatten(self, outputs: Sequence[Any]) -> Any:
         leaves, tree = jax.tree.flatten(self.results)
-        return tree.unflatten(map(jaxprs.wrap_keys, outputs, leaves))
+        return jax.tree.unflatten(tree, map(jaxprs.wrap_keys, outputs, leaves))

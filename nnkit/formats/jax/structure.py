@@ -21,7 +21,7 @@ def spread(x: Value, axes: Sequence[int], rank: int) -> Value:
 
 
 @lowers("broadcast_in_dim")
-def _broadcast(node: Node, x: Value, *, shape: Shape, broadcast_dimensions: Any, **_: Any) -> Any:
+def _broadcast(node: Node, x: Value, *, shape: Shape, broadcast_dimensions: Any) -> Any:
     x = build.transpose(x, np.argsort(broadcast_dimensions).tolist())
     sizes = dict(zip(sorted(broadcast_dimensions), x.shape, strict=True))
     if all(sizes.get(axis, 1) == size for axis, size in enumerate(shape)):
@@ -30,7 +30,7 @@ def _broadcast(node: Node, x: Value, *, shape: Shape, broadcast_dimensions: Any,
 
 
 @lowers("reshape", "squeeze")
-def _reshape(node: Node, x: Value, *, dimensions: Any, **_: Any) -> Any:
+def _reshape(node: Node, x: Value, *, dimensions: Any) -> Any:
     if node.op == "jax.reshape" and dimensions is not None:
         x = build.transpose(x, dimensions)
     return build.reshape(x, node.output.shape)
@@ -110,13 +110,13 @@ def pad(x: Value, pads: Pads, gaps: Sequence[int], value: float = 0) -> Any:
 
 
 @lowers("iota")
-def _iota(node: Node, *, shape: Shape, dimension: int, **_: Any) -> Any:
+def _iota(node: Node, *, shape: Shape, dimension: int) -> Any:
     numbers = emit("iota", size=shape[dimension], dtype=node.output.dtype)
     return build.broadcast(spread(numbers, [dimension], len(shape)), shape)
 
 
 @lowers("empty", "empty2")
-def _empty(node: Node, *_: Value, **__: Any) -> Any:
+def _empty(node: Node, *_: Value) -> Any:
     return build.full(node.output.shape, 0, node.output.dtype)
 
 
@@ -135,8 +135,8 @@ def _cond(node: Node, *inputs: Value, branches: Sequence[Graph]) -> Any:
 
 
 @lowers("scan")
-def _scan(node: Node, *inputs: Value, body: Graph, **attrs: Any) -> Any:
-    return emit("scan", *inputs, body=_lowered(body), **attrs)
+def _scan(node: Node, *inputs: Value, body: Graph) -> Any:
+    return emit("scan", *inputs, **{**node.attrs, "body": _lowered(body)})
 
 
 @lowers("while")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -87,6 +88,8 @@ class _Call:
         for place, (path, leaf) in enumerate(leaves):
             if is_constant and isinstance(leaf, Type | jax.ShapeDtypeStruct):
                 raise InputError(f"Argument {name!r} is in const_argnums, so it needs arrays, not {leaf}.")
+            if isinstance(leaf, str) and re.fullmatch(r"(bool|b?[fiuc]\d+)\[.*\]", leaf):
+                raise InputError(f"Argument {name!r} is the string {leaf!r}. Write nk.spec({leaf!r}).")
             is_number = type(leaf) in (int, float, complex) and not is_constant
             if is_number or (
                 hasattr(leaf, "dtype") and hasattr(leaf, "shape") and not isinstance(leaf, type)
@@ -163,13 +166,16 @@ def _failure(name: str, call: _Call, error: Exception) -> NNKitError:
     message = f"JAX cannot trace {name}({', '.join(shown[:6])}): {type(error).__name__}: {error}"
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         return InputError(f"{message}\nFix: use jax.lax.cond or jnp.where, or bind that argument beforehand.")
+    if type(error).__name__ == "TraceContextError":
+        return InputError(f"{message}\nFix: call model.eval() first, or pass the model as an argument.")
+    if not isinstance(error, core.InconclusiveDimensionOperation) and "shape" not in str(error):
+        return InputError(message)
     if call.symbols:
         message += (
             f"\nIf it works at fixed sizes, give numbers for {', '.join(call.symbols)}, "
             f'or say what holds, like constraints="{call.symbols[-1]} <= 512".'
         )
-    is_about_shapes = isinstance(error, core.InconclusiveDimensionOperation) or "shape" in str(error)
-    return ShapeError(message) if is_about_shapes else InputError(message)
+    return ShapeError(message)
 
 
 def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
@@ -186,8 +192,7 @@ def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
     inputs = tuple(value for value in operands if not value.is_constant)
     outputs = reader.distinct(reader.inline(closed, operands))
     graph = prune(condense(Graph(name, inputs, tuple(reader.nodes), outputs)))
-    if not any(node.scope for node in graph.nodes):
-        graph = dataclasses.replace(graph, nodes=naming.scoped_by_weights(graph.nodes, reader.callers))
+    graph = naming.with_layer_scopes(graph, reader.callers)
     graph = naming.named(graph, reader.names, dict(zip(outputs, labels, strict=True)))
     parameters = tuple(p for p in call.parameters if p.name not in call.constant)
     captured = map(reader.capture, arrays, jaxpr.constvars)
