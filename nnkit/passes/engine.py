@@ -105,8 +105,8 @@ class _Engine:
             answer = Declined("a shape or operand is known only at run time")
         except Exception as error:
             raise RuleError(
-                f"Rule {rule.name!r} raised {type(error).__name__} at node {node.name!r} ({node.op}): {error}\n"
-                f"The graph is as it was. Fix the rule, or leave it out with skip=[{rule.name!r}]."
+                f"Rule {rule.name!r} raised {type(error).__name__} at node {node.name!r} ({node.op}): "
+                f"{error}\nThe graph is as it was. Fix the rule, or leave it out with skip=[{rule.name!r}]."
             ) from error
         if answer is None:
             if rule.family == USER:
@@ -229,7 +229,4 @@ def _check_ops(graph: Graph, rules: Sequence[Rule]) -> None:
 
 def _has_shapes(node: Node) -> bool:
     """Built-in rules count on tensors with shapes, which a late or broken node may not have."""
-    for value in node.inputs + node.outputs:
-        if value.shape is None or value.sequence:
-            return False
-    return True
+    return not any(value.shape is None or value.sequence for value in node.inputs + node.outputs)

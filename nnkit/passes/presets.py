@@ -16,8 +16,13 @@ Choice: TypeAlias = "str | Rule | Iterable[str | Rule]"
 _BASIC = ("cleanup", "folding", "no_ops")
 # Recognition comes before the families that would take a pattern's constants into a layer.
 _DEFAULT = (
-    *_BASIC, "chains", "indexing", "algebra", "activations", "norms", "attention", "layout", "affine", "fusion",
-    "quantization", "constant_chains", "late_scale", "activation_fusion", "last", "sharing",
+    *_BASIC, "chains", "indexing", "algebra", "activations", "norms", "attention", "layout", "affine",
+    "fusion", "quantization",
+)  # fmt: skip
+# What these make would hide a pattern from other rules, so in a preset or a family they go last.
+_LAST = (
+    "merge_constant_operands", "fold_scale_through_moves", "fuse_activation", "transpose_as_reshape",
+    "slices_as_split", "merge_equal_constants",
 )  # fmt: skip
 
 PRESETS: dict[str, tuple[str, ...]] = {
@@ -54,12 +59,11 @@ def _expand(choice: Choice) -> list[Rule]:
 
 
 def _named(name: str) -> list[Rule]:
-    if name in PRESETS:
-        return _expand(PRESETS[name])
-    if name in RULES:
+    if name in RULES and name not in PRESETS:
         return [RULES[name]]
-    family = [rule for rule in RULES.values() if rule.family == name]
-    if not family:
+    families = PRESETS.get(name, (name,))
+    members = [rule for family in families for rule in RULES.values() if rule.family == family]
+    if not members and name not in PRESETS:
         names = dict.fromkeys([*PRESETS, *(rule.family for rule in RULES.values()), *RULES])
         raise InputError(f"There is no preset, family or rule {name!r}. {suggest(name, names)}")
-    return family
+    return sorted(members, key=lambda rule: _LAST.index(rule.name) if rule.name in _LAST else -1)

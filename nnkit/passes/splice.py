@@ -12,7 +12,8 @@ from nnkit.ir.editor import Editor
 from nnkit.passes.rule import USER, Declined, Rule
 from nnkit.shapes import same_shape
 
-_KINDS = {"linear": "matmul"}
+_LAYERS = {op: op for op in ("conv", "conv_transpose", "matmul", "batch_norm", "layer_norm", "rms_norm")}
+_LAYERS["linear"] = "matmul"  # one kind
 _MOST_ORIGINS = 64
 
 
@@ -140,33 +141,43 @@ class Splice:
 
 
 def heirs(before: Sequence[Node], after: Sequence[Node], root: Node) -> list[Node]:
-    """The nodes that came, labelled after those that went, so that names in pins and questions still work.
+    """The nodes that came, labelled after those that went, so that names in pins and questions still work."""
+    parents = _parents(before, after)
+    survivors = set(parents.values())
+    absorbed = [node for node in before if node not in survivors]
 
-    Each takes the name and scope of a node of its own kind, or else of the node whose result it writes.
+    def labelled(node: Node) -> Node:
+        parent = parents.get(node)
+        sources = (parent, *absorbed) if parent else (root, *before)
+        origins = tuple(dict.fromkeys(origin for old in sources for origin in old.origins))[:_MOST_ORIGINS]
+        if parent is None:
+            return dataclasses.replace(node, origins=origins)
+        notes = (*parent.annotations, *node.annotations) if parent.op == node.op else node.annotations
+        notes = tuple({type(note): note for note in notes}.values())
+        return dataclasses.replace(
+            node, name=parent.name, scope=parent.scope, origins=origins, annotations=notes
+        )
+
+    return [labelled(node) for node in after]
+
+
+def _parents(before: Sequence[Node], after: Sequence[Node]) -> dict[Node, Node]:
+    """For each new node, the old one whose result it writes, or else one of its own kind.
+
+    A layer goes by its kind first, so a conv keeps its name when it absorbs the nodes after it.
     """
     writers = {value: node for node in before for value in node.outputs}
-    kin: dict[str, list[Node]] = {}
-    for node in reversed(before):
-        kin.setdefault(_KINDS.get(node.op, node.op), []).append(node)
-    parents: dict[Node, Node] = {}
-    for node in after:  # a copy of a node comes first, then one of its kind, then whatever stands in for it
-        if (old := writers.get(node.output)) and old.op == node.op:
-            parents.setdefault(old, node)
-    settled = set(parents.values())
-    for node in [node for node in after if node not in settled]:
-        options = kin.get(_KINDS.get(node.op, node.op), [])
-        while options and options[-1] in parents:
-            options.pop()
-        if old := options.pop() if options else writers.get(node.output):
-            parents.setdefault(old, node)
-    labels: dict[Node, Any] = {
-        new: {"name": old.name, "scope": old.scope, "annotations": _both_annotations(old, new)}
-        for old, new in parents.items()
-    }
-    origins = tuple(dict.fromkeys(origin for node in (*before, root) for origin in node.origins))
-    return [dataclasses.replace(n, origins=origins[-_MOST_ORIGINS:], **labels.get(n, {})) for n in after]
-
-
-def _both_annotations(old: Node, new: Node) -> tuple[object, ...]:
-    kept = old.annotations if old.op == new.op else ()
-    return tuple({type(note): note for note in (*kept, *new.annotations)}.values())
+    children: dict[Node, Node] = {}
+    for node in after:
+        if (old := writers.get(node.output)) and (old.op == node.op or node.op not in _LAYERS):
+            children.setdefault(old, node)
+    settled = set(children.values())
+    unclaimed: dict[str, list[Node]] = {}
+    for old in reversed(before):
+        if old not in children:
+            unclaimed.setdefault(_LAYERS.get(old.op, old.op), []).append(old)
+    for node in after:
+        kin = unclaimed.get(_LAYERS.get(node.op, node.op))
+        if node not in settled and (old := kin.pop() if kin else writers.get(node.output)):
+            children.setdefault(old, node)
+    return {node: old for old, node in children.items()}

@@ -51,7 +51,12 @@ def chain(length, step):
 
 def test_passes_mix_presets_families_names_and_rules():
     chosen = select(["fold_batch_norm", "cleanup", RULES["merge_casts"], "basic"], skip="merge_common_nodes")
-    assert names(chosen)[:3] == ["fold_batch_norm", "remove_dead_nodes", "merge_casts"]
+    assert names(chosen)[:4] == [
+        "fold_batch_norm",
+        "remove_dead_nodes",
+        "merge_equal_constants",
+        "merge_casts",
+    ]
     assert len(set(chosen)) == len(chosen)
     assert select("none") == select([]) == []
 
@@ -126,6 +131,19 @@ def test_outputs_keep_their_names_when_they_turn_out_equal():
     result = nk.optimize(graph)
     assert ops(result).count("exp") == 1
     assert_same_results(graph, result, random.Random(0))
+
+
+def test_two_outputs_may_hold_the_same_sizes():
+    graph = graph_of("(x: f32[n]) { a = shape(x); b = abs(a); return a, b }")
+    assert ops(nk.optimize(graph)) == ["sizes", "identity"]
+
+
+def test_small_quantised_weights_stay_quantised():
+    graph = graph_of(
+        "(x: f32[2, 2]) { q: i8[4] = const; s: f32[] = const 0.5; z: i8[] = const 0; w = dequantize(q, s, z)"
+        "; m = reshape(w, shape=(2, 2)); y = matmul(x, m) }"
+    )
+    assert "dequantize" in ops(nk.optimize(graph))
 
 
 def test_subgraphs_are_rewritten_and_can_be_asked_about():

@@ -1,5 +1,6 @@
 """Every rule fires on its example, and keeps the result on graphs that are nearly its example."""
 
+import dataclasses
 import random
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnkit as nk
+from nnkit.ir import Node, rebuild, untyped
 from nnkit.ir.parser import parse_example
 from nnkit.passes.presets import select
 from tests.support.rewriting import assert_same_results, graph_of, ops, random_graph, variation
@@ -15,6 +17,7 @@ from tests.support.spellings import SPELLINGS
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 DEFAULT = select()
 OPT_IN = select(["fast", "float"], skip="default")
+PATTERNS = {r.name: r.example for r in DEFAULT + OPT_IN} | {k: text for k, (text, _) in SPELLINGS.items()}
 RANDOMS = st.randoms(use_true_random=True)
 
 
@@ -61,6 +64,20 @@ def test_spellings_are_recognised_and_lookalikes_are_not(spelling):
 def test_variations_on_a_spelling_keep_their_result(spelling, rng):
     if graph := variation(graph_of(SPELLINGS[spelling][0]), rng):
         assert_same_results(graph, nk.optimize(graph), rng)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_rules_step_around_nodes_without_shapes(pattern):
+    graph = graph_of(PATTERNS[pattern])
+    for index, node in enumerate(graph.nodes):
+        unknown = Node("swirl", "my.swirl", (), (untyped("swirled"),))
+        broken = Node("broken", node.op, node.inputs[:1], (untyped("nothing"),), {"nonsense": 1})
+        blinded = node.rewired((*node.inputs[:-1], unknown.output), node.outputs)
+        for nodes in ([node, broken], [unknown, blinded]):
+            ends = (*graph.outputs, nodes[1].output)
+            nodes = (*graph.nodes[:index], *nodes, *graph.nodes[index + 1 :])
+            flawed = rebuild(dataclasses.replace(graph, nodes=nodes, outputs=tuple(dict.fromkeys(ends))))
+            assert nk.optimize(flawed, passes=["fast", "float"]).problems == flawed.problems
 
 
 @settings(max_examples=400)

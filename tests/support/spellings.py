@@ -1,8 +1,8 @@
 """How exporters spell composite ops, each with the ops that should be left. Some only look alike."""
 
-_NUMBERS = """one: f32[] = const 1.0; half: f32[] = const 0.5; two: f32[] = const 2.0; three: f32[] = const 3.0
+_NUMBERS = """one: f32[] = const 1.0; half: f32[] = const 0.5; two: f32[] = const 2.0
     zero: f32[] = const 0.0; six: f32[] = const 6.0; eps: f32[] = const 1e-5; g: f32[4] = const
-    b: f32[4] = const"""
+    b: f32[4] = const; three: f32[] = const 3.0"""
 _MEAN = "m = reduce_mean(x, axes=(2,), keepdims=True); d = sub(x, m)"
 _VARIANCE = f"{_MEAN}; s = pow(d, two); v = reduce_mean(s, axes=(2,), keepdims=True); e = add(v, eps)"
 _CUBIC = "c: f32[] = const 0.044715; k: f32[] = const 0.7978846"
@@ -59,7 +59,8 @@ SPELLINGS = {
         "hard_sigmoid mul",
     ),
     "hard sigmoid, Keras": (
-        _of_x("r: f32[] = const 0.16666667; a = add(x, three); p = relu(a); c = minimum(p, six); y = mul(c, r)"),
+        _of_x("r: f32[] = const 0.16666667; a = add(x, three); p = relu(a); c = minimum(p, six)"
+              "; y = mul(c, r)"),
         "hard_sigmoid",
     ),
     "relu6, minimum first": (_of_x("a = minimum(x, six); y = maximum(a, zero)"), "clip"),
@@ -171,15 +172,16 @@ SPELLINGS = {
     "zeros before a maximum": (_after_pad(0.0, f"max_pool(p, window=(3,), {_WINDOW})"), "pad max_pool"),
     "a residual block in the other layout": (
         _of_x("w: f32[4, 4, 1] = const; t = transpose(x, perm=(0, 2, 1)); r = relu(t)"
-              f"; a = transpose(r, perm=(0, 2, 1)); c = conv(a, w, {_WINDOW}); u = transpose(c, perm=(0, 2, 1))"
-              "; s = add(u, r); y = reduce_mean(s, axes=(1,))"),
+              f"; a = transpose(r, perm=(0, 2, 1)); c = conv(a, w, {_WINDOW})"
+              "; u = transpose(c, perm=(0, 2, 1)); s = add(u, r); y = reduce_mean(s, axes=(1,))"),
         "relu conv add reduce_mean",
     ),
     "adding zero": (_of_x("a = add(x, zero); y = tanh(a)"), "tanh"),
-    "adding zero before a division": (_of_x("a = add(x, zero); t = tanh(a); y = div(one, t)"), "add tanh div"),
+    "adding zero, then dividing": (_of_x("a = add(x, zero); t = tanh(a); y = div(one, t)"), "add tanh div"),
     "times zero": (_of_x("y = mul(x, zero)"), "mul"),
     "rounding by a large number": (
-        _of_x("big: f32[] = const 12582912.0; back: f32[] = const -12582912.0; a = add(x, big); y = add(a, back)"),
+        _of_x("big: f32[] = const 12582912.0; back: f32[] = const -12582912.0; a = add(x, big)"
+              "; y = add(a, back)"),
         "add add",
     ),
     "casts through an integer": (_of_x("a = cast(x, dtype=i32); y = cast(a, dtype=f32)"), "cast cast"),

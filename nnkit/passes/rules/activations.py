@@ -24,7 +24,7 @@ from nnkit.passes.rules.formulas import (
     term,
     values_in,
 )
-from nnkit.passes.rules.matching import both_ways, made_by, made_only_for, uniform, with_constant
+from nnkit.passes.rules.matching import both_ways, made_by, uniform, with_constant
 
 rule = family("activations")
 _TANH_SCALE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -76,7 +76,7 @@ def recognize_silu(graph: Neighbourhood, node: Node) -> Answer:
 
 @rule(
     "exp",
-    example="(x: f32[4]) { one: f32[] = const 1.0; m = neg(x); e = exp(m); d = add(e, one); y = div(one, d) }",
+    example="(x: f32[4]) { k: f32[] = const 1.0; m = neg(x); e = exp(m); d = add(e, k); y = div(k, d) }",
 )
 def recognize_sigmoid(graph: Neighbourhood, node: Node) -> Answer:
     """`1 / (1 + exp(-x))` becomes `sigmoid`, and `x / (1 + exp(-x))` becomes `silu`."""
@@ -106,7 +106,8 @@ def bounds(node: Node | None) -> tuple[Value, Any, Any] | None:
     else:
         return None
     given = [bound for bound in (low, high) if bound is not None]
-    return (x, low, high) if given and all(isinstance(b, int | float) and b == b for b in given) else None
+    plain = all(isinstance(bound, int | float) and str(bound) not in ("nan", "-0.0") for bound in given)
+    return (x, low, high) if given and plain else None
 
 
 _CLAMPS = ("relu", "clip", "maximum", "minimum")
@@ -185,7 +186,7 @@ def recognize_leaky_relu(graph: Neighbourhood, node: Node) -> Answer:
     x, positive, negative = (right, yes, no) if uniform(left) == 0 else (left, no, yes)
     if x != positive or 0 not in (uniform(left), uniform(right)):
         return Declined(f"{condition.name!r} does not test the sign of {positive.name!r}")
-    if uniform(negative) == 0:
+    if str(uniform(negative)) == "0.0":
         return (
             emit("relu", x) if x == no else Declined(f"it turns NaN in {x.name!r} into 0, and relu does not")
         )
@@ -196,7 +197,7 @@ def recognize_leaky_relu(graph: Neighbourhood, node: Node) -> Answer:
 
 def _slope(graph: Neighbourhood, value: Value, x: Value) -> float:
     """The number by which `value` is a multiple of `x`, or NaN."""
-    formula = expand(graph, value, lambda node: node.op == "mul" and x in node.inputs)
+    formula = expand(graph, value, lambda node: node.op in ("mul", "neg") and x in node.inputs)
     return formula[term(x)] if formula.keys() == {term(x)} else math.nan
 
 
@@ -208,7 +209,7 @@ def _slope(graph: Neighbourhood, value: Value, x: Value) -> float:
 def recognize_prelu(graph: Neighbourhood, node: Node) -> Answer:
     """`relu(x) - slope * relu(-x)` becomes `leaky_relu`, or the `where` that stands for PReLU."""
     for positive, rest in list(both_ways(node))[: 2 if node.op == "add" else 1]:
-        if (relu := made_only_for(graph, positive, "relu")) and isinstance(relu, Node):
+        if relu := graph.sole_producer(positive, "relu"):
             x, formula = relu.inputs[0], expand(graph, rest)
             parts = [v for v in values_in(formula) if not v.is_constant]
             slopes = [v for v in values_in(formula) if v.is_constant]
@@ -226,14 +227,10 @@ def _negative_part(graph: Neighbourhood, value: Value, x: Value) -> int:
         return 1
     if clamp is None or clamp[1:] != (0, None):
         return 0
-    return (
-        -1
-        if expand(graph, clamp[0], lambda node: x in node.inputs and node.op in ARITHMETIC) == {term(x): -1}
-        else 0
-    )
+    return -1 if _slope(graph, clamp[0], x) == -1 else 0
 
 
-def prelu(x: Value, slope: Any) -> Answer:
+def prelu(x: Value, slope: Any) -> Value | Declined:
     if not np.isfinite(slope).all():
         return Declined("the slope holds NaN or infinity")
     if np.ndim(slope) == 0:

@@ -50,7 +50,7 @@ def fold_batch_norm(graph: Neighbourhood, node: Node) -> Answer:
     example=f"(x: f32[n, 3, 8]) {{ {_CONV}; gain: f32[4, 1] = const; y = mul(a, gain) }}",
 )  # fmt: skip
 def fold_scale(graph: Neighbourhood, node: Node) -> Answer:
-    """A constant factor per channel becomes part of the weights of the conv, linear or BatchNorm before it."""
+    """A constant factor per channel joins the weights of the conv, linear or BatchNorm before it."""
     operands = (node.inputs[0], None) if node.op == "neg" else with_constant(node)
     if not operands:
         return Declined("it does not scale a computed value by a constant")

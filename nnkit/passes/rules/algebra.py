@@ -113,9 +113,9 @@ def recognize_mean(graph: Neighbourhood, node: Node) -> Answer:
     return emit("reduce_mean", *inner.inputs, **inner.attrs)
 
 
-@family("constant_chains")(
+@rule(
     "add", "mul",
-    example="(x: f32[4]) { a: f32[] = const 2.0; b: f32[4] = const [1, 2, 3, 4]; m = mul(x, a); y = mul(m, b) }",
+    example="(x: f32[4]) { a: f32[] = const 2.0; b: f32[] = const 3.0; m = mul(x, a); y = mul(m, b) }",
 )  # fmt: skip
 def merge_constant_operands(graph: Neighbourhood, node: Node) -> Answer:
     """`x * a * b` is `x * (a * b)`, and for integers `x + a + b` is `x + (a + b)`."""

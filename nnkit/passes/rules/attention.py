@@ -11,7 +11,14 @@ from nnkit.ops import build
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.affine import scaled_layer
-from nnkit.passes.rules.matching import both_ways, is_nan_guard, made_only_for, uniform, with_constant
+from nnkit.passes.rules.matching import (
+    both_ways,
+    is_nan_guard,
+    made_only_for,
+    read_by,
+    uniform,
+    with_constant,
+)
 
 rule = family("attention")
 
@@ -31,10 +38,11 @@ def recognize_attention(graph: Neighbourhood, node: Node) -> Answer:
     scores, scale = _unscaled(graph, scores)
     if isinstance(first := made_only_for(graph, scores, "matmul"), Declined):
         return first
-    if isinstance(second := _weighted_sum(graph, node.output, attrs), Declined):
-        return second
-    (q, keys), flipped = first.inputs, second.inputs[0] not in (node.output, attrs.pop("guarded", None))
-    v = second.inputs[0 if flipped else 1]
+    weights = _guarded(graph, node.output)
+    if isinstance(summed := _weighted_sum(graph, weights), Declined):
+        return summed
+    (q, keys), (second, flipped) = first.inputs, summed
+    v, attrs["zero_nans"] = second.inputs[0 if flipped else 1], weights != node.output
     if min(q.rank, keys.rank, v.rank) < 2 or keys.shape[-1] != node.output.shape[-1]:
         return Declined(f"{q!r}, {keys!r} and {v!r} are not all matrices with a row or column per key")
     if q.dtype.itemsize >= 4:  # in half floats, scaling first is what keeps the scores from overflowing
@@ -70,38 +78,40 @@ def _unscaled(graph: Neighbourhood, value: Value, through_moves: bool = False) -
     if node and node.op in ("transpose", "reshape"):
         inner, scale = _unscaled(graph, node.inputs[0])
         return (value, 1.0) if scale == 1 else (node.replace(inner), scale)
-    if node and (number := _factor(node)):
-        return with_constant(node)[0], number  # type: ignore[index]
-    return value, 1.0
+    return (node and _factors(node)) or (value, 1.0)
 
 
-def _factor(node: Node) -> float | None:
-    """The ordinary number by which a `mul` or `div` scales its other input."""
-    operands = with_constant(node)
-    number = operands and operands[0].shape == node.output.shape and uniform(operands[1])
-    if not isinstance(number, float) or not 1e-6 < abs(number) < 1e6:
+def _factors(node: Node) -> tuple[Value, float] | None:
+    """A `mul` or `div` as a value times an ordinary number."""
+    x, constant = with_constant(node) or node.inputs
+    number = uniform(constant)
+    if x.shape != node.output.shape or not isinstance(number, float) or not 1e-6 < abs(number) < 1e6:
         return None
-    return number if node.op == "mul" else 1 / number
+    return x, number if node.op == "mul" else 1 / number
 
 
-def _weighted_sum(graph: Neighbourhood, weights: Value, attrs: dict[str, Any]) -> Node | Declined:
-    """The matmul that alone reads the weights: `weights @ v`, or `vᵀ @ weightsᵀ`."""
-    guard = next((node for node in graph.consumers(weights) if is_nan_guard(graph, node)), None)
-    if guard and graph.uses(weights) == 2 and graph.uses(guard.inputs[0]) == 1:
-        weights = attrs["guarded"] = guard.output
-        attrs["zero_nans"] = True
-    if graph.is_output(weights) or graph.uses(weights) != 1:
-        return Declined(f"the weights {weights.name!r} are read by more than one matmul")
-    (reader,), side, rank = graph.consumers(weights), 0, weights.rank
-    if reader.op == "transpose" and reader.attrs["perm"] == (*range(rank - 2), rank - 1, rank - 2):
-        if graph.uses(reader.output) == 1 and not graph.is_output(reader.output):
-            weights, side, (reader,) = reader.output, 1, graph.consumers(reader.output)
-    if reader.op != "matmul" or reader.inputs[side] != weights or reader.inputs[1 - side] == weights:
-        return Declined(f"{reader.name!r} does not multiply the weights {weights.name!r} by the values")
-    return reader
+def _guarded(graph: Neighbourhood, weights: Value) -> Value:
+    """The weights after the `where` that turns their NaNs into 0, if they go only there."""
+    for guard in read_by(graph, weights, "where"):
+        if is_nan_guard(graph, guard) and graph.uses(weights) == 2 and graph.uses(guard.inputs[0]) == 1:
+            return guard.output
+    return weights
 
 
-@family("late_scale")(
+def _weighted_sum(graph: Neighbourhood, weights: Value) -> tuple[Node, bool] | Declined:
+    """The matmul that alone reads the weights, and whether it is `vᵀ @ weightsᵀ` and not `weights @ v`."""
+    swap = (*range(weights.rank - 2), weights.rank - 1, weights.rank - 2)
+    flips = [node for node in read_by(graph, weights, "transpose") if node.attrs["perm"] == swap]
+    read = flips[0].output if flips else weights
+    if graph.uses(weights) > 1 or graph.uses(read) > 1:
+        return Declined(f"the weights {weights.name!r} are needed by more than one matmul")
+    for node in read_by(graph, read, "matmul"):
+        if node.inputs[bool(flips)] == read != node.inputs[not flips]:
+            return node, bool(flips)
+    return Declined(f"no matmul multiplies the weights {weights.name!r} by values")
+
+
+@rule(
     "attention", "mul", "div",
     example="""(x: f32[n, 5, 4], k: f32[n, 2, 5, 2]) { w: f32[4, 4] = const; p = linear(x, w)
         heads = reshape(p, shape=(n, 5, 2, 2)); q = transpose(heads, perm=(0, 2, 1, 3))
@@ -115,11 +125,11 @@ def fold_scale_through_moves(graph: Neighbourhood, node: Node) -> Answer:
             return Declined("there is no ordinary scale to fold")
         if x in node.inputs[1:]:
             return Declined(f"{x.name!r} is not only the queries")
-    elif scale := _factor(node):
-        x = with_constant(node)[0]  # type: ignore[index]
+    elif factors := _factors(node):
+        x, scale = factors
     else:
         return Declined("it does not scale by one ordinary number")
-    moves = []
+    moves: list[Node] = []
     while len(moves) < 4 and (move := graph.sole_producer(x, "reshape", "transpose")):
         moves.append(move)
         (x,) = move.inputs

@@ -54,7 +54,7 @@ def _exactly(leaf: Any) -> Hashable:
     return leaf if isinstance(leaf, Hashable) else id(leaf)
 
 
-@family("sharing")(
+@rule(
     example="(x: f32[2]) { a: f32[2] = const [1, 2]; b: f32[2] = const [1, 2]; s = pow(x, a); y = mul(s, b) }"
 )
 def merge_equal_constants(graph: Neighbourhood, node: Node) -> Answer:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnkit.errors import NNKitError
-from nnkit.ir import Graph, Node, Value, emit, is_late
+from nnkit.ir import Graph, Node, Value, emit, is_float, is_late
 from nnkit.limits import MAX_FOLDED_BYTES
 from nnkit.ops import Arrays, build, run_node
 from nnkit.passes.neighbourhood import Neighbourhood
@@ -23,16 +23,23 @@ _MOST_REPEATED_BYTES = 1024  # repeating costs next to nothing at run time, so i
 @rule(example="(x: f32[n, 6]) { s = shape(x); k: i64[2] = const [2, 1]; y = mul(s, k) }")
 def fold_shape_arithmetic(graph: Neighbourhood, node: Node) -> Answer:
     """A small tensor that follows from the input sizes becomes a constant, or one `sizes` node."""
-    if not all(map(_is_known, node.outputs)):
-        return None
-    symbolic = any(value.contents.dtype == object for value in node.outputs)
-    if (symbolic and node.op == "sizes") or (node.inputs and all(v.is_constant for v in node.inputs)):
+    if not _follows_from_sizes(node):
         return None
     if len(node.outputs) == 1 and not graph.is_output(node.output):
         readers = graph.consumers(node.output)
-        if readers and all(_is_known(value) for reader in readers for value in reader.outputs):
+        if readers and all(map(_follows_from_sizes, readers)):
             return None  # it will go with its readers
     return [_spelled(value) for value in node.outputs]
+
+
+def _follows_from_sizes(node: Node) -> bool:
+    if not node.outputs or not all(map(_is_known, node.outputs)):
+        return False
+    if node.output.contents.dtype == object:
+        return node.op not in ("sizes", "identity")
+    if is_float(node.output.dtype):  # arithmetic on small weights is for fold_constants
+        return any(value.contents is None or value.contents.dtype == object for value in node.inputs)
+    return not all(value.is_constant for value in node.inputs)
 
 
 def _is_known(value: Value) -> bool:
@@ -51,7 +58,7 @@ def _is_modest(item: object) -> bool:
 def _spelled(value: Value) -> Value:
     if value.contents.dtype != object:
         return build.constant(value.contents, value.dtype)
-    return emit("sizes", values=value.contents.tolist(), dtype=value.dtype)  # type: ignore[no-any-return]
+    return emit("sizes", values=value.contents.tolist(), dtype=value.dtype)
 
 
 @rule(example="(x: f32[3, 2]) { w: f32[2, 3] = const; t = transpose(w, perm=(1, 0)); y = mul(x, t) }")

@@ -52,7 +52,7 @@ def _never_empty(pool: Node, x: Any) -> bool:
     return set(pool.attrs["dilations"]) == {1} and all(known(at_least(size, 1)) for size in space)
 
 
-@family("activation_fusion")(
+@rule(
     *dict.fromkeys(op for op, _ in ACTIVATIONS.values()),
     example="(x: f32[n, 3]) { w: f32[3, 4] = const; a = linear(x, w); y = relu(a) }",
 )

@@ -10,7 +10,7 @@ from nnkit.passes.rules.activations import prelu
 from nnkit.passes.rules.algebra import constant_chain, joined
 from nnkit.passes.rules.folding import evaluated
 from nnkit.passes.rules.formulas import formulas_below, term, values_in
-from nnkit.passes.rules.matching import is_nan_guard, made_by, made_only_for, uniform, with_constant
+from nnkit.passes.rules.matching import is_nan_guard, made_by, made_only_for, read_by, uniform, with_constant
 from nnkit.passes.rules.norms import softmax_below
 from nnkit.passes.rules.quantization import same_parameters
 
@@ -38,7 +38,7 @@ def reassociate_constants(graph: Neighbourhood, node: Node) -> Answer:
 
 @fast_math(
     "where",
-    example="(x: f32[4]) { zero: f32[] = const 0.0; c = equal(x, x); a = where(c, x, zero); y = exp(a) }",
+    example="(x: f32[4]) { z: f32[] = const 0.0; c = equal(x, x); a = where(c, x, z); y = exp(a) }",
 )
 def remove_nan_guard(graph: Neighbourhood, node: Node) -> Answer:
     """A `where` that turns NaN into 0 goes."""
@@ -51,7 +51,7 @@ def remove_nan_guard(graph: Neighbourhood, node: Node) -> Answer:
 )
 def recognize_bare_softmax(graph: Neighbourhood, node: Node) -> Answer:
     """`exp(x)` over its sum becomes `softmax`, which gives numbers where that would overflow to NaN."""
-    total = next((reader for reader in graph.consumers(node.output) if reader.op == "reduce_sum"), None)
+    total = next(iter(read_by(graph, node.output, "reduce_sum")), None)
     if total is None or len(total.attrs["axes"]) != 1 or not is_float(node.output.dtype):
         return Declined(f"{node.output.name!r} is not summed over one axis")
     return softmax_below(graph, node, node.inputs[0], total.attrs["axes"][0])

@@ -31,12 +31,17 @@ def is_close(number: float | None, wanted: float, like: Value) -> bool:
     """Whether a number is `wanted`, as nearly as exporters write it in the dtype of `like`."""
     if number is None or not is_float(like.dtype):
         return number == wanted
-    return math.isclose(number, wanted, rel_tol=4 * float(ml_dtypes.finfo(like.dtype).eps))
+    six_digits = 5e-6 if like.dtype.itemsize <= 4 else 0
+    return math.isclose(number, wanted, rel_tol=max(2 * float(ml_dtypes.finfo(like.dtype).eps), six_digits))
+
+
+def is_core(node: Node) -> bool:
+    return node.op in OPS and OPS[node.op].core
 
 
 def is_pointwise(node: Node) -> bool:
     """Whether each element of the result comes from the same place in the inputs, once they broadcast."""
-    return node.op in OPS and OPS[node.op].core and OPS[node.op].family in ("elementwise", "activation")
+    return is_core(node) and OPS[node.op].family in ("elementwise", "activation")
 
 
 def both_ways(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -73,6 +78,11 @@ def made_only_for(graph: Neighbourhood, value: Value, *ops: str) -> Node | Decli
     if node and graph.uses(value) > 1:
         return Declined(f"{value.name!r} is read by {graph.uses(value)} nodes, so it must stay")
     return node
+
+
+def read_by(graph: Neighbourhood, value: Value, op: str) -> list[Node]:
+    """The value's readers of one op, without any whose shapes are not known."""
+    return [node for node in graph.consumers(value) if node.op == op and node.output.shape is not None]
 
 
 def is_per_channel(value: Value, x: Value, axis: int) -> bool:

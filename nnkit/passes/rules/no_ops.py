@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from nnkit.ir import OPS, Node, Value, is_float
+from nnkit.ir import Node, Value, is_float
 from nnkit.ops import build
 from nnkit.ops.reductions import highest_value, lowest_value
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.chains import REDUCTIONS
-from nnkit.passes.rules.matching import uniform, with_constant
+from nnkit.passes.rules.matching import is_core, uniform, with_constant
 from nnkit.shapes import same, same_shape
 
 rule = family("no_ops")
@@ -109,17 +109,17 @@ def remove_neutral_operand(graph: Neighbourhood, node: Node) -> Answer:
     number = uniform(constant)
     if number is None or number != _neutral(node.op, x):
         return Declined(f"{constant.name!r} is not all {_neutral(node.op, x)}")
-    if is_float(x.dtype) and number == 0 and (math.copysign(1, number) > 0) == (node.op == "add"):
-        if reader := _reader_of_zeros_sign(graph, node.output):
-            return Declined(f"it turns -0.0 into 0.0, and {reader.name!r} may tell them apart")
+    drops_sign = is_float(x.dtype) and number == 0 and (math.copysign(1, number) > 0) == (node.op == "add")
+    if drops_sign and (reader := _reader_of_zeros_sign(graph, node.output)):
+        return Declined(f"it turns -0.0 into 0.0, and {reader.name!r} may tell them apart")
     return build.broadcast(x, node.output.shape)
 
 
 def _neutral(op: str, x: Value) -> float:
     if op in ("maximum", "minimum"):
-        return (lowest_value if op == "maximum" else highest_value)(x.dtype)  # type: ignore[no-any-return]
+        return (lowest_value if op == "maximum" else highest_value)(x.dtype)
     if op == "and":
-        return -1 if x.dtype.kind == "i" else highest_value(x.dtype)  # type: ignore[no-any-return]
+        return -1 if x.dtype.kind == "i" else highest_value(x.dtype)
     return 1 if op in ("mul", "div", "pow") else 0
 
 
@@ -147,7 +147,3 @@ def _reader_of_zeros_sign(graph: Neighbourhood, value: Value) -> Node | None:
             waiting += [result for result in node.outputs if result not in seen]
             seen.update(node.outputs)
     return None
-
-
-def is_core(node: Node) -> bool:
-    return node.op in OPS and OPS[node.op].core

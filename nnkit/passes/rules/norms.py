@@ -12,7 +12,7 @@ from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.activations import bounds
 from nnkit.passes.rules.formulas import ARITHMETIC, ONE, Formula, expand, formulas_below, term, values_in
-from nnkit.passes.rules.matching import both_ways, made_by, made_only_for, uniform
+from nnkit.passes.rules.matching import both_ways, made_by, made_only_for, read_by, uniform
 from nnkit.shapes import same_shape
 
 rule = family("norms")
@@ -67,8 +67,7 @@ def recognize_softmax(graph: Neighbourhood, node: Node) -> Answer:
 
 def softmax_below(graph: Neighbourhood, exp: Node, x: Value, axis: int) -> Answer:
     """The softmax or log-softmax of `x`, in place of what the nodes below `exp` make of it."""
-    readers = graph.consumers(exp.output)
-    total = next((reader.output for reader in readers if reader.op == "reduce_sum"), None)
+    total = next((reader.output for reader in read_by(graph, exp.output, "reduce_sum")), None)
     if total is None or graph.uses(exp.output) > 2:
         return Declined(f"{exp.output.name!r} does not go only into a sum and a division")
     if (axes := reduction_of(graph, total, "reduce_sum", exp.output)) != (axis,):
@@ -76,8 +75,8 @@ def softmax_below(graph: Neighbourhood, exp: Node, x: Value, axis: int) -> Answe
     for top, formula in formulas_below(graph, total):
         if formula == {term(exp.output) | {(total, -1)}: 1}:
             return {top: emit("softmax", x, axis=axis)}
-    for log in graph.consumers(total):
-        for top, formula in formulas_below(graph, log.output) if log.op == "log" else ():
+    for log in read_by(graph, total, "log"):
+        for top, formula in formulas_below(graph, log.output):
             if formula == {term(exp.inputs[0]): 1, term(log.output): -1}:
                 return {top: emit("log_softmax", x, axis=axis)}
     return Declined(f"{total.name!r} does not only divide {exp.output.name!r}")
@@ -125,7 +124,7 @@ def recognize_norm(graph: Neighbourhood, node: Node) -> Answer:
         return spread
     x, root = spread.x, node.output
     if graph.uses(root) == 1:
-        root = next((reader.output for reader in graph.consumers(root) if reader.op == "reshape"), root)
+        root = next((reader.output for reader in read_by(graph, root, "reshape")), root)
     if not _lines_up(root, x, spread.axes):
         return _misaligned(root, x, spread.axes)
 
@@ -194,16 +193,10 @@ def _affine_parts(
         if len(means) != 1:
             return None
         wanted[gain | term(*means)] = -coefficient
-    parts = (
-        [{gain: coefficient}, bias]
-        if bias
-        else []
-        if (gain, coefficient) == (ONE, 1)
-        else [{gain: coefficient}]
-    )
+    parts = [{gain: coefficient}, bias] if bias else [{gain: coefficient}]
     if scaled != wanted or not all(map(_is_single, parts)):
         return None
-    return [_single(part, x) for part in parts]
+    return [] if parts == [{ONE: 1}] else [_single(part, x) for part in parts]
 
 
 def _is_single(formula: Formula) -> bool:

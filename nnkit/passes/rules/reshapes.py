@@ -23,7 +23,8 @@ _LONGEST_CHAIN = 16
 )
 def cancel_reshapes(graph: Neighbourhood, node: Node) -> Answer:
     """Two reshapes with only unary ops and linears between them become one, or none."""
-    value, between = node.inputs[0], []
+    value = node.inputs[0]
+    between: list[tuple[Node, Value]] = []  # each step with its operand
     while len(between) < _LONGEST_CHAIN and (step := graph.producer(value)) and graph.uses(value) == 1:
         if not (operand := _row_by_row(step)):
             break
@@ -46,8 +47,6 @@ def cancel_reshapes(graph: Neighbourhood, node: Node) -> Answer:
 
 def _row_by_row(node: Node) -> Value | None:
     """The one input whose leading axes a node could as well see in any other shape."""
-    if any(value.shape is None for value in node.inputs):
-        return None
     if node.op in ("linear", "matmul"):
         x, weights = node.inputs[:2]
         is_matrix = weights.rank == 2 and all(known(at_least(size, 1)) for size in weights.shape)
@@ -154,7 +153,7 @@ def _groups(fine: Shape, coarse: Shape) -> list[list[int]] | None:
     return groups
 
 
-@family("last")("transpose", example="(x: f32[n, 1, 4]) { y = transpose(x, perm=(1, 0, 2)) }")
+@rule("transpose", example="(x: f32[n, 1, 4]) { y = transpose(x, perm=(1, 0, 2)) }")
 def transpose_as_reshape(graph: Neighbourhood, node: Node) -> Answer:
     """A transpose that moves only axes of size 1 becomes a reshape, which copies nothing."""
     (x,) = node.inputs

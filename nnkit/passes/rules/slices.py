@@ -9,7 +9,7 @@ from nnkit.ir import Node, Value, emit
 from nnkit.ops import build
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
-from nnkit.passes.rules.matching import made_by
+from nnkit.passes.rules.matching import made_by, read_by
 from nnkit.shapes import Size, at_least, known, maximum, minimum, same, same_shape, slice_span
 
 Spans: TypeAlias = dict[int, tuple[Any, Any, int]]
@@ -118,7 +118,7 @@ def _slice_of_concat(graph: Neighbourhood, concat: Node, by_axis: Spans) -> Answ
     return build.concat([sliced(part, own) for part, own in pieces], axis)
 
 
-@family("last")(
+@rule(
     "slice",
     example="""(x: f32[n, 6]) { a = slice(x, axes=(1,), starts=(0,), stops=(2,), steps=(1,))
         b = slice(x, axes=(1,), starts=(2,), stops=(None,), steps=(1,)); return a, b }""",
@@ -126,11 +126,11 @@ def _slice_of_concat(graph: Neighbourhood, concat: Node, by_axis: Spans) -> Answ
 def slices_as_split(graph: Neighbourhood, node: Node) -> Answer:
     """Slices that cut a whole axis into parts become one split."""
     (x,), axes = node.inputs, node.attrs["axes"]
-    if len(axes) != 1 or not isinstance(x.shape[axes[0]], int) or _fixed_extent(node) is None:
+    if len(axes) != 1 or not isinstance(x.shape[axes[0]], int) or not (own := _fixed_extent(node)):
         return Declined("it does not cut one fixed axis at fixed places")
-    if _fixed_extent(node)[0] != 0:  # type: ignore[index]
+    if own[0] != 0:
         return None  # the first part answers for all
-    siblings = [other for other in graph.consumers(x) if other.op == "slice" and other.attrs["axes"] == axes]
+    siblings = [other for other in read_by(graph, x, "slice") if other.attrs["axes"] == axes]
     by_start = {extent[0]: (extent[1], n) for n in (*siblings, node) if (extent := _fixed_extent(n))}
     parts, stop = [], 0
     while stop in by_start:
@@ -149,11 +149,12 @@ def _fixed_extent(node: Node) -> tuple[int, int] | None:
 
 @rule(
     "concat",
-    example="(a: f32[2], b: f32[3], c: f32[n]) { inner = concat(a, b, axis=0); y = concat(inner, c, axis=0) }",
+    example="(a: f32[2], b: f32[3], c: f32[n]) { ab = concat(a, b, axis=0); y = concat(ab, c, axis=0) }",
 )
 def merge_concats(graph: Neighbourhood, node: Node) -> Answer:
     """A concat takes in the parts of a concat along the same axis, and rejoins what a split cut up."""
-    axis, parts, place = node.attrs["axis"], [], 0
+    parts: list[Value] = []
+    axis, place = node.attrs["axis"], 0
     while place < len(node.inputs):
         part, inner = node.inputs[place], graph.producer(node.inputs[place])
         along = inner and inner.op in ("concat", "split") and inner.attrs["axis"] == axis

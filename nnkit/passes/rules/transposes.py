@@ -12,7 +12,7 @@ from nnkit.ops import build
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.chains import REDUCTIONS
-from nnkit.passes.rules.matching import is_pointwise
+from nnkit.passes.rules.matching import is_pointwise, read_by
 
 rule = family("layout")
 
@@ -38,7 +38,8 @@ def cancel_transposes(graph: Neighbourhood, node: Node) -> Answer:
     if region.tangled():
         return Declined("the ops after it read their own results in both layouts")
     if (saved := region.transposes_saved()) <= 0:
-        return Declined(f"moving it past {len(region.nodes)} nodes would leave {-saved} more transposes")
+        change = f"add {-saved}" if saved else "remove no"
+        return Declined(f"moving it past {len(region.nodes)} nodes would {change} transposes")
     return region.turned()
 
 
@@ -67,7 +68,7 @@ class _Region:
     def _may_turn(self, node: Node, via: Value) -> bool:
         if not (is_pointwise(node) or node.op in _ALONG_AXES):
             return False
-        if any(value.shape is None for value in node.inputs) or via in node.inputs[len(_data(node)) :]:
+        if node.output.shape is None or via in node.inputs[len(_data(node)) :]:
             return False
         if node.op in ("quantize", "dequantize"):
             blocked = node.attrs["axis"] is None and any(v.size != 1 for v in node.inputs[1:])
@@ -86,7 +87,12 @@ class _Region:
         readers = self.graph.consumers(value)
         return [n for n in readers if n not in self.nodes or value in n.inputs[len(_data(n)) :]]
 
+    def _needed_as_it_is(self, value: Value) -> bool:
+        others = set(self._outside_readers(value)) - set(read_by(self.graph, value, "transpose"))
+        return bool(others) or self.graph.is_output(value)
+
     def tangled(self) -> bool:
+        """Whether a result comes back in as an operand or a parameter, so that its node could not go."""
         sources = [source.inputs[0] for source in map(self._source, self.operands) if source]
         sources += [source.inputs[0] for source in map(self._source, sources) if source]
         parameters = [value for node in self.nodes for value in node.inputs[len(_data(node)) :]]
@@ -110,9 +116,8 @@ class _Region:
             too_large = value.is_constant and value.data.nbytes > 4096 and self.graph.uses(value) > 1
             saved += bool(goes) - bool(needed or too_large)
         for value in filter(self._has_layout, self.results):
-            readers = self._outside_readers(value)
-            saved += sum(node.op == "transpose" and node.attrs["perm"] == self.undo for node in readers)
-            saved -= self.graph.is_output(value) or any(node.op != "transpose" for node in readers)
+            saved += sum(node.attrs["perm"] == self.undo for node in read_by(self.graph, value, "transpose"))
+            saved -= self._needed_as_it_is(value)
         return saved
 
     def turned(self) -> dict[Value, Value]:
@@ -120,7 +125,7 @@ class _Region:
         new = {value: self._turned_operand(value) for value in self.operands}
 
         def needs(node: Node) -> list[Node]:
-            return [source for source in map(self.graph.producer, node.inputs) if source in self.nodes]  # type: ignore[misc]
+            return [source for source in map(self.graph.producer, node.inputs) if source in self.nodes]
 
         for node in in_order(self.nodes, needs):
             data = _data(node)
@@ -128,16 +133,12 @@ class _Region:
             new.update(zip(node.outputs, results if isinstance(results, tuple) else [results], strict=False))
         swaps = {}
         for value in self.results:
-            readers = self._outside_readers(value)
             if not self._has_layout(value):
                 swaps[value] = new[value]
                 continue
-            for node in readers:
-                if node.op == "transpose":
-                    swaps[node.output] = build.transpose(
-                        new[value], [self.perm[a] for a in node.attrs["perm"]]
-                    )
-            if self.graph.is_output(value) or any(node.op != "transpose" for node in readers):
+            for node in read_by(self.graph, value, "transpose"):
+                swaps[node.output] = build.transpose(new[value], [self.perm[a] for a in node.attrs["perm"]])
+            if self._needed_as_it_is(value):
                 swaps[value] = build.transpose(new[value], self.perm)
         for node in self.nodes:  # a node is replaced whole
             if any(value in swaps for value in node.outputs):
@@ -151,9 +152,8 @@ class _Region:
             return value
         shape = (1,) * (len(self.perm) - value.rank) + value.shape
         if value.is_constant:
-            return build.constant(
-                np.transpose(value.data.reshape(shape), self.undo), name=f"{value.name}/turned"
-            )
+            name = value.name.partition("/turned")[0] + "/turned"
+            return build.constant(np.transpose(value.data.reshape(shape), self.undo), name=name)
         return build.transpose(build.reshape(value, shape), self.undo)
 
     def _turned_attrs(self, node: Node) -> dict[str, Any]:
