@@ -77,7 +77,7 @@ def inline_definition(node: Node) -> list[Value]:
         [writers[value.name] for value in results],
         lambda inner: [writers[value.name] for value in inner.inputs if value.name in writers],
     )
-    values: dict[str, Value] = {}
+    values = {value.name: value for value in node.inputs}
     known_problems = len(builder.problems)
     lower_nodes(needed, values)
     for problem in builder.problems[known_problems:]:

@@ -46,7 +46,7 @@ def _signal_axis(axis: int, rank: int) -> int:
 
 def _dft(xp: Arrays, x: Array, length: Array, axis: Array, *, inverse: int, onesided: int) -> Array:
     count, along = length.item() if length.size else None, _signal_axis(axis.item(), x.ndim)
-    x = x.astype(float)  # in float32, XLA's transform leaves noise where ONNX's cases expect 0
+    x = xp.widen(x)
     signal = x[..., 0] + 1j * x[..., 1] if x.shape[-1] == 2 else x[..., 0]
     if inverse and onesided:
         return xp.fft.irfft(signal, count, along)[..., None]
@@ -54,7 +54,8 @@ def _dft(xp: Arrays, x: Array, length: Array, axis: Array, *, inverse: int, ones
     return xp.stack([y.real, y.imag], -1)
 
 
-@onnx_op("DFT", "other", any_rank=True, infer=_dft_type, kernel=_dft)
+# On the host, because ONNX's cases expect the rounding of NumPy's transform. JAX can still trace it.
+@onnx_op("DFT", "other", any_rank=True, on_host=True, infer=_dft_type, kernel=_dft)
 def dft(
     x: Value,
     length: Value | None = None,
