@@ -107,11 +107,17 @@ def optimize(
     return result
 
 
-def quantize(graph: Graph, samples: Iterable[Any], **options: Any) -> Graph:
-    """Post-training int8 quantisation, calibrated on `samples`, an iterable of feeds."""
+def quantize(
+    graph: Graph, samples: Iterable[Any], *, per_channel: bool = True, keep_float: str | Iterable[str] = ()
+) -> Graph:
+    """Post-training int8 quantisation, calibrated on `samples`, an iterable of feeds.
+
+    `per_channel=False` gives each layer's weights a single scale. `keep_float` names nodes, ops or scopes
+    to leave in float. The result's `sensitivity` says how much each layer's rounding changes the outputs.
+    """
     from nnkit.diagnose.quantize import quantize as quantize_graph
 
-    return quantize_graph(_runnable(graph, "quantize"), samples, **options)
+    return quantize_graph(_runnable(graph, "quantize"), samples, per_channel, keep_float)
 
 
 def compile(graph: Graph, **options: Any) -> Program:

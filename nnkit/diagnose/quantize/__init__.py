@@ -29,7 +29,7 @@ class QuantizedGraph(Graph):
 
 
 def quantize(
-    graph: Graph, samples: Iterable[Any], *, per_channel: bool = True, keep_float: str | Iterable[str] = ()
+    graph: Graph, samples: Iterable[Any], per_channel: bool, keep_float: str | Iterable[str]
 ) -> QuantizedGraph:
     feeds = _feeds(graph, samples)
     given, graph = graph, run_rules(presets.optimize(graph), [_SPLIT_ACTIVATION])

@@ -118,8 +118,8 @@ class ModelMaker:
             elif isinstance(attribute, np.ndarray):
                 proto.attribute.append(helper.make_attribute(key, numpy_helper.from_array(attribute)))
             else:
-                kind: Any = onnx.defs.get_schema(call.op, self._opset).attributes[key].type.value
-                proto.attribute.append(helper.make_attribute(key, attribute, attr_type=kind))
+                kind: Any = onnx.defs.get_schema(call.op, self._opset).attributes[key].type
+                proto.attribute.append(helper.make_attribute(key, attribute, attr_type=kind.value))
 
     def _declare(self, proto: onnx.GraphProto) -> None:
         """The ends, and results at which a runtime's inference loses the dims that its fusions need."""
