@@ -5,17 +5,20 @@ from __future__ import annotations
 from nnkit.ops.windows import LAST
 from nnkit.passes import presets
 from nnkit.passes.rule import Rule
-from nnkit.passes.target import convs, layout, matmuls, winograd
+from nnkit.passes.target import convs, layout, matmuls, thin_convs, winograd
 
 METHODS = (
     convs.pointwise_conv_as_matmul,
     convs.depthwise_conv_as_shifts,
     convs.transposed_conv_as_conv,
+    thin_convs.neighbours_as_channels,
     winograd.winograd_conv,
     convs.conv_as_matmul,
     matmuls.weights_on_the_left,
 )
 """The ways to run a layer. Each takes `forced=`, so that tuning can overrule its sense of what pays."""
+
+_SPREAD_INFINITY = (thin_convs.neighbours_as_channels, winograd.winograd_conv)
 
 
 def layout_rules(wanted: str) -> list[Rule]:
@@ -28,5 +31,5 @@ def rules_for(device: str, exact: bool) -> list[Rule]:
     """XLA's target rules. `exact` leaves out any that can turn an infinity into NaN."""
     if device != "cpu":
         return []  # none has been measured on a GPU
-    methods = [method for method in METHODS if not (exact and method is winograd.winograd_conv)]
+    methods = [method for method in METHODS if not (exact and method in _SPREAD_INFINITY)]
     return [*layout_rules(LAST), *methods]
