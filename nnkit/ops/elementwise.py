@@ -133,7 +133,7 @@ def cast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
     """Converts. Floats round toward zero, and integers that do not fit keep their low bits."""
     if is_float(x.dtype) and is_integer(dtype) and dtype.itemsize < 4:
         x = x.astype(np.int32)  # alone, XLA would saturate where C wraps around
-    return x.astype(dtype)
+    return (x.real if x.dtype.kind == "c" and dtype.kind in "fiu" else x).astype(dtype)
 
 
 def _bitcast_type(x: Value, *, dtype: DType) -> Type:

@@ -71,7 +71,7 @@ def _requantize_parts(
 def requantize(
     xp: Arrays, x: Array, factors: Array, *, dtype: DType, input_zero: int, output_zero: int, bounds: Any
 ) -> Array:
-    """`(x - input_zero) * multiplier`, shifted right twice, plus `output_zero`, clipped to `bounds` or `dtype`.
+    """`(x - input_zero) * multiplier`, shifted right twice, plus `output_zero`, clipped to `bounds`.
 
     The rows of `factors` are the multiplier, a shift whose ties go up, and one whose ties go away from zero.
     """
@@ -143,7 +143,7 @@ def quantized_conv(
     xp: Arrays, x: Array, w: Array, b: Array, factors: Array, *, strides: Any, pads: Any, dilations: Any,
     groups: int, input_zero: int, filter_zero: int, **output: Any,
 ) -> Array:  # fmt: skip
-    """An exact channels-last `conv` of `x - input_zero` with `w - filter_zero`, plus `b`, then `requantize`."""
+    """Exactly `conv(x - input_zero, w - filter_zero, b)` with channels last, and then `requantize`."""
     *window, per_group, made = w.shape
     # Floats reach the fast matrix kernels, and are exact for as many products as `run`.
     real, run = (np.float32, _FLOAT32_WHOLE // 2**16) if x.itemsize == 1 else (np.float64, 2**28)

@@ -6,7 +6,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 
 def application(name, size):
-    """The model gives logits. Its batch norms hold the statistics of random images, so that signals survive."""
+    """The model gives logits. Its batch norms are set from random images, so that signals survive."""
     tf.keras.utils.set_random_seed(0)
     create = getattr(tf.keras.applications, name)
     head = {} if name.startswith("NASNet") else {"classifier_activation": None}

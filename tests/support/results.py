@@ -22,7 +22,7 @@ def assert_close(ours, theirs, steps=0, tolerance=2e-5):
     """Floats agree to rounding, and integers to within `steps`."""
     for mine, expected in zip(ours, theirs, strict=True):
         assert (mine.shape, mine.dtype) == (expected.shape, expected.dtype)
-        if expected.dtype.kind == "f":
+        if expected.dtype.kind in "fc":
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
             np.testing.assert_allclose(mine, expected, rtol=tolerance, atol=tolerance * scale)
         else:

@@ -69,9 +69,9 @@ RESIZES = [{}, {"alignCorners": True}, {"halfPixelCenters": True}]
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 
 for op in (
-    "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC LOG_SOFTMAX NEG RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND "
-    "SIGN SIN SQUARE TANH ZEROS_LIKE"
-).split():
+    "ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "LOG_SOFTMAX", "NEG", "RELU",
+    "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "SQUARE", "TANH", "ZEROS_LIKE",
+):  # fmt: skip
     case(op, [f32(-1, 7)])
 for op in ("LOG", "SQRT", "RSQRT"):
     case(op, [positive(-1, 7)])
@@ -126,6 +126,7 @@ case("TOPK_V2", [f32(2, 6), i32(span=(1, 4))], out=["float32", "int32"])
 
 for options in WINDOWS:
     case("AVERAGE_POOL_2D", [f32(-1, 7, 8, 2)], "Pool2D", filterHeight=3, filterWidth=2, **options)
+    case("L2_POOL_2D", [f32(1, 7, 8, 2)], "Pool2D", filterHeight=3, filterWidth=2, **options)
     case("MAX_POOL_2D", [f32(1, -1, 8, 2)], "Pool2D", filterHeight=2, filterWidth=3, **options)
 for options in (*WINDOWS, DILATED):
     case("CONV_2D", [f32(-1, 7, 8, 3), weights(4, 3, 2, 3), weights(4)], "Conv2D", **options)
@@ -206,6 +207,10 @@ for axis, batch_dims in ((0, 0), (-1, 0), (1, 1), (2, 1), (2, -1)):
     case("GATHER", [f32(2, 3, 4), i32(2, 5, span=(0, 2))], "Gather", axis=axis, batchDims=batch_dims)
 case("GATHER_ND", [f32(3, 4, 2), i32(5, 2, span=(0, 3))])
 case("SCATTER_ND", [i32(6, 1, span=(0, 3)), f32(6, 2), const([4, 2])])
+case("REVERSE_SEQUENCE", [f32(5, 3, 2), i32(3, span=(1, 6))], "ReverseSequence", seqDim=0, batchDim=1)
+case("RFFT2D", [f32(-1, 3, 20), const([4, 16])], out="complex64")
+for op in ("REAL", "IMAG", "COMPLEX_ABS"):
+    case(op, [const([3 + 4j, -1j], "complex64")])
 case("WHERE", [bits(3, 4)], out="int64")
 case("EMBEDDING_LOOKUP", [i32(-1, span=(0, 5)), weights(5, 3)])
 case("DYNAMIC_UPDATE_SLICE", [f32(4, 5, 2), f32(2, 3, 2), i32(3, span=(-1, 5))])
@@ -219,6 +224,8 @@ def int8_weights(*shape, axis=None, seed=0):
 
 
 # int8 weights under float activations
+mislabelled = filled(Tensor((5, 8), "uint8", 0.004))
+case("FULLY_CONNECTED", [f32(3, 8), mislabelled, weights(5)], "FullyConnected")
 for axis in (None, 0):
     case("CONV_2D", [f32(2, 5, 5, 4), int8_weights(4, 3, 3, 4, axis=axis), weights(4)], "Conv2D", **window())
     case("EMBEDDING_LOOKUP", [i32(4, span=(0, 5)), int8_weights(5, 3, axis=axis)])

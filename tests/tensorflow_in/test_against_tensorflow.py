@@ -6,9 +6,10 @@ import itertools
 import numpy as np
 import pytest
 
-tf = pytest.importorskip("tensorflow")
+pytest.importorskip("tensorflow")
 pytest.importorskip("tensorboard")
 
+import tensorflow as tf
 
 import nnkit as nk
 from nnkit.formats.tf_common.dialect import LOWERINGS
@@ -62,22 +63,44 @@ def nchw(op, x, *rest, **attrs):
     )  # fmt: skip
 
 
+def running_sums(x):
+    """A loop over the second axis, in the way of a recurrent layer."""
+    steps = tf.TensorArray(tf.float32, 4).unstack(tf.transpose(x, (1, 0, 2)))
+
+    def step(i, total, sums):
+        total += steps.read(i)
+        return i + 1, total, sums.write(i, total)
+
+    start = 0, x[:, 0], tf.TensorArray(tf.float32, 4, element_shape=(None, 3))
+    return tf.while_loop(lambda i, *_: i < 4, step, start)[2].stack()
+
+
 for op in (
-    "Abs Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity LogSoftmax Neg OnesLike PreventGradient Rank "
-    "Reciprocal Relu Relu6 Rint Round Selu Shape Sigmoid Sign Sin Sinh Size Snapshot Softmax Softplus Softsign "
-    "Square StopGradient Tan Tanh ZerosLike"
-).split():
+    "Abs", "Atan", "Ceil", "Cos", "Cosh", "Elu", "Erf", "Erfc", "Exp", "Expm1", "Floor", "Identity",
+    "LogSoftmax", "Neg", "OnesLike", "PreventGradient", "Rank", "Reciprocal", "Relu", "Relu6", "Rint",
+    "Round", "Selu", "Shape", "Sigmoid", "Sign", "Sin", "Sinh", "Size", "Snapshot", "Softmax", "Softplus",
+    "Softsign", "Square", "StopGradient", "Tan", "Tanh", "ZerosLike",
+):  # fmt: skip
     case(op, f32(3, 7))
-for op in ("Log", "Log1p", "Sqrt", "Rsqrt", "Asin", "Acos"):
+for op in ("Log", "Log1p", "Sqrt", "Rsqrt", "Asin", "Acos", "Asinh", "Atanh"):
     case(op, f32(3, 7, low=0.1) / 4)
-for op in ("IsNan", "IsFinite"):
+for op in ("IsNan", "IsInf", "IsFinite"):
     case(op, np.array([1, np.nan, np.inf, -np.inf], np.float32))
-for op in "Add AddV2 Sub Mul Div RealDiv Maximum Minimum SquaredDifference FloorDiv FloorMod".split():
+for op in (
+    "Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "Maximum", "Minimum", "SquaredDifference", "FloorDiv",
+    "FloorMod",
+):  # fmt: skip
     case(op, f32(2, 3, 4), f32(3, 1))
-for op in "Div FloorDiv FloorMod BitwiseAnd BitwiseOr BitwiseXor Equal NotEqual Less LessEqual Greater GreaterEqual".split():
+for op in (
+    "Div", "FloorDiv", "FloorMod", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "NotEqual", "Less",
+    "LessEqual", "Greater", "GreaterEqual",
+):  # fmt: skip
     case(op, i32(20, 3), np.array([3, -3, 2], np.int32))
 for op in ("LogicalAnd", "LogicalOr"):
     case(op, bits(4, 4), bits(4))
+case("Acosh", f32(5, low=1))
+for op in ("Mod", "TruncateMod"):
+    case(op, i32(20, 3), np.array([3, -3, 2], np.int32))
 case("LogicalNot", bits(5))
 case("DivNoNan", f32(3), np.array([2, 0, -1], np.float32))
 case("Pow", f32(3, 4, low=0.1), f32(4))
@@ -156,9 +179,13 @@ for op, training, layout in itertools.product(
     attrs |= {"is_training": training, "data_format": layout}
     normalise = functools.partial(getattr(raw, op), **attrs)
     case(op, f32(2, 3, 3, 3), build=lambda x, normalise=normalise: normalise(x=x)[0])
-for op, size in itertools.product(("ResizeBilinear", "ResizeNearestNeighbor"), ([7, 10], [2, 1], [41, 23])):
+for op, size in itertools.product(
+    ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"), ([7, 10], [2, 1], [41, 23])
+):
     for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
         case(op, f32(2, 2, 14, 2), size=size, **options)
+for size, flag in itertools.product(([7, 10], [2, 1], [3, 23]), BOOLS):
+    case("ResizeArea", f32(2, 5, 14, 2), size=size, align_corners=flag)
 case("ResizeBilinear", i32(1, 4, 6, 2), np.array([5, 3], np.int32))
 
 case("Reshape", f32(2, 3, 4), shape=[-1, 6])
@@ -203,6 +230,19 @@ case("Gather", f32(3, 4), i32(5, low=0, high=3))
 case("GatherNd", f32(3, 4, 2), i32(5, 2, low=0, high=3))
 case("ScatterNd", i32(6, 1, low=0, high=3), f32(6, 2), shape=[4, 2])
 case("TensorScatterUpdate", f32(4, 2), np.array([[2], [0]], np.int32), f32(2, 2))
+case("ReverseSequence", f32(3, 5, 2), i32(3, low=0, high=6), seq_dim=1)
+case("RFFT", f32(2, 17), fft_length=[15])
+case("RFFT2D", f32(2, 4, 10), fft_length=[4, 8])
+for op in ("Real", "Imag", "ComplexAbs"):
+    case(
+        op,
+        f32(2, 8),
+        build=lambda x, op=op: getattr(raw, op)(
+            **{"x" if op == "ComplexAbs" else "input": tf.signal.rfft(x) * (1 + 2j)}
+        ),
+    )
+for op in ("FromTensor", "GetItem", "Reserve", "SetItem", "Stack"):
+    case(f"TensorList{op}", f32(2, 4, 3), build=running_sums)
 case("Where", bits(3, 4))
 for axis in (-1, 0):
     case("OneHot", i32(2, 3, low=-1, high=5), depth=4, on_value=2.0, off_value=-1.0, axis=axis)
@@ -247,20 +287,21 @@ def traced(function, arrays):
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
-def loaded(concrete, folder):
+def loaded(concrete, folder, lower=True):
     tf.io.write_graph(concrete.graph.as_graph_def(), str(folder), "model.pb", as_text=False)
     return nk.load(
         folder / "model.pb",
         outputs=[tensor.name for tensor in concrete.outputs],
         inputs=[t.name for t in concrete.inputs],
+        lower=lower,
     )
 
 
 @pytest.mark.parametrize(("op", "arrays", "build", "expect"), CASES)
 def test_op_matches_tensorflow(op, arrays, build, expect, tmp_path):
     concrete = traced(build, arrays)
-    assert op in {node.type for node in concrete.graph.get_operations()}
     expected = [np.asarray(tensor) for tensor in tf.nest.flatten(expect(*map(tf.constant, arrays)))]
+    assert f"tf.{op}" in {node.op for node in loaded(concrete, tmp_path, lower=False).walk()}
     graph = loaded(concrete, tmp_path)
     assert_close(evaluated(graph, arrays), expected)
     assert_close(evaluated(nk.optimize(graph), arrays), expected)

@@ -2,8 +2,10 @@
 
 import pytest
 
-tf = pytest.importorskip("tensorflow")
+pytest.importorskip("tensorflow")
 pytest.importorskip("tensorboard")
+
+import tensorflow as tf
 
 import nnkit as nk
 from tests.support import keras_models, models

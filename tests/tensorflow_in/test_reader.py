@@ -26,10 +26,10 @@ def attribute(value):
     return {bool: "b", int: "i", float: "f"}[type(value)] + f": {value}"
 
 
-def node(name, op, *inputs, field="node", **attrs):
+def node(name, op, *inputs, **attrs):
     parts = [f'input: "{read}"' for read in inputs]
     parts += [f'attr {{ key: "{key}" value {{ {attribute(value)} }} }}' for key, value in attrs.items()]
-    return f'{field} {{ name: "{name}" op: "{op}" {" ".join(parts)} }}\n'
+    return f'node {{ name: "{name}" op: "{op}" {" ".join(parts)} }}\n'
 
 
 def dims(shape):
@@ -40,11 +40,12 @@ def placeholder(name, shape=(-1, 3), dtype="FLOAT"):
     return node(name, "Placeholder", dtype=f"type: DT_{dtype}", shape=f"shape {{ {dims(shape)} }}")
 
 
-def const(name, values, shape=None, **where):
+def const(name, values, shape=None):
     values = np.asarray(values)
     dtype, field = ("FLOAT", "float_val") if values.dtype.kind == "f" else ("INT32", "int_val")
-    tensor = f"dtype: DT_{dtype} tensor_shape {{ {dims(shape or values.shape)} }} {field}: {values.ravel().tolist()}"
-    return node(name, "Const", value=f"tensor {{ {tensor} }}", **where)
+    elements = f"{field}: {values.ravel().tolist()}"
+    tensor = f"dtype: DT_{dtype} tensor_shape {{ {dims(shape or values.shape)} }} {elements}"
+    return node(name, "Const", value=f"tensor {{ {tensor} }}")
 
 
 def function(name, arguments, nodes, results):
@@ -52,7 +53,8 @@ def function(name, arguments, nodes, results):
     signature = [f'input_arg {{ name: "{argument}" type: DT_FLOAT }}' for argument in arguments]
     signature += [f'output_arg {{ name: "r{i}" }}' for i in range(len(results))]
     returns = "".join(f'ret {{ key: "r{i}" value: "{result}" }}' for i, result in enumerate(results))
-    return f'function {{ signature {{ name: "{name}" {" ".join(signature)} }} {"".join(nodes)} {returns} }}'
+    body = "".join(text.replace("node", "node_def", 1) for text in nodes)
+    return f'function {{ signature {{ name: "{name}" {" ".join(signature)} }} {body} {returns} }}'
 
 
 @pytest.fixture
@@ -91,8 +93,8 @@ DOUBLING = (
     placeholder("x", ()),
     node("loop", "StatelessWhile", "x", cond='func { name: "small" }', body='func { name: "double" }'),
     "library {",
-    function("small", ["v"], [const("ten", 10.0, field="node_def"), node("less", "Less", "v", "ten:output:0", field="node_def")], ["less:z:0"]),
-    function("double", ["v"], [node("sum", "AddV2", "v", "v", field="node_def")], ["sum:z:0"]),
+    function("small", ["v"], [const("ten", 10.0), node("less", "Less", "v", "ten:output:0")], ["less:z:0"]),
+    function("double", ["v"], [node("sum", "AddV2", "v", "v")], ["sum:z:0"]),
     "}",
 )  # fmt: skip
 

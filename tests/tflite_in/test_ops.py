@@ -14,6 +14,7 @@ from tests.support.tflite_cases import FLOAT_CASES, INTEGER_CASES
 
 # On codes, these go through floats, which round in another order than LiteRT.
 WITHIN_A_STEP = ("L2_NORMALIZATION", "LOG_SOFTMAX", "RSQRT", "SQRT", "RESIZE_BILINEAR-uint8")
+COMPLEX = ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS")  # ONNX Runtime has no complex numbers
 TESTED_WITH_THE_READER = {"Convolution2DTransposeBias", "DENSIFY", "IF", "STABLEHLO_COMPOSITE", "WHILE"}
 
 
@@ -47,7 +48,9 @@ def test_integer_op_matches_on_xla(operator, tmp_path):
     assert_close(results.values(), expected, label(operator).startswith(WITHIN_A_STEP))
 
 
-@pytest.mark.parametrize("operator", FLOAT_CASES + INTEGER_CASES, ids=label)
+@pytest.mark.parametrize(
+    "operator", [op for op in FLOAT_CASES + INTEGER_CASES if op.op not in COMPLEX], ids=label
+)
 def test_op_saved_as_onnx_matches(operator, tmp_path):
     pytest.importorskip("onnxruntime")
     graph, arrays, expected = prepared(operator, tmp_path)

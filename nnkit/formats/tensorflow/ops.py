@@ -145,8 +145,8 @@ def _filter(w: Value, layout: str) -> Value:
 
 
 def _conv(
-    is_depthwise: bool, x: Value, w: Value, *, strides: Sequence[int], padding: str, data_format: str = "NHWC",
-    dilations: Sequence[int] = (), explicit_paddings: Sequence[int] = (),
+    is_depthwise: bool, x: Value, w: Value, *, strides: Sequence[int], padding: str,
+    data_format: str = "NHWC", dilations: Sequence[int] = (), explicit_paddings: Sequence[int] = (),
 ) -> Any:  # fmt: skip
     layout = layout_of(data_format)
     attrs = _windows(x.shape, w.shape[:-2], layout, strides, dilations, padding, explicit_paddings)
@@ -182,8 +182,8 @@ def conv_transpose(
 
 
 def _pool(
-    op: str, x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC",
-    explicit_paddings: Sequence[int] = (),
+    op: str, x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str,
+    data_format: str = "NHWC", explicit_paddings: Sequence[int] = (),
 ) -> Any:  # fmt: skip
     layout = layout_of(data_format)
     window = _spatial(ksize, layout)

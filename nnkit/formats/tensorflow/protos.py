@@ -32,6 +32,8 @@ _ELEMENTS = {
     "DT_DOUBLE": ("f64", "double_val"),
     **{f"DT_INT{bits}": (f"i{bits}", "int_val") for bits in (8, 16, 32)},
     **{f"DT_UINT{bits}": (f"u{bits}", "int_val") for bits in (8, 16)},
+    "DT_COMPLEX64": ("c64", "scomplex_val"),
+    "DT_COMPLEX128": ("c128", "dcomplex_val"),
     "DT_INT64": ("i64", "int64_val"),
     "DT_UINT32": ("u32", "uint32_val"),
     "DT_UINT64": ("u64", "uint64_val"),
@@ -78,6 +80,17 @@ def dtype_of(data_type: int) -> DType:
     return _elements(data_type)[0]
 
 
+def _listed(items: Any, dtype: DType) -> Array:
+    """Half floats are listed as their bits, complex numbers as pairs, and narrow integers as int32."""
+    if dtype.kind == "c":
+        return np.array(items[: len(items) // 2 * 2], np.finfo(dtype).dtype).view(dtype)
+    return (
+        np.array(items, dtype)
+        if dtype.itemsize > 2
+        else np.array(items, int).astype(f"u{dtype.itemsize}").view(dtype)
+    )
+
+
 def sizes_of(shape: Any) -> tuple[int, ...] | None:
     return None if shape.unknown_rank else tuple(dim.size for dim in shape.dim)
 
@@ -118,7 +131,7 @@ class Attributes:
         if dtype == UNKNOWN:
             return np.frombuffer(b"".join(tensor.string_val), np.uint8)
         count, content = math.prod(shape), tensor.tensor_content
-        listed = np.array(getattr(tensor, field), np.int64 if field in ("half_val", "int_val") else dtype)
+        listed = _listed(getattr(tensor, field), dtype)
         too_many = len(content) != count * dtype.itemsize if content else len(listed) > count
         if too_many or min(shape, default=0) < 0 or len(shape) > MAX_RANK or max(shape, default=0) >= 2**31:
             raise FormatError(
@@ -132,7 +145,6 @@ class Attributes:
                 f"With one of shape {list(shape)}, the constants that repeat a value unpack to more than "
                 f"{MAX_UNPACKED_BYTES:,} bytes. Build them with tf.fill."
             )
-        listed = listed.astype(np.uint16).view(dtype) if field == "half_val" else listed.astype(dtype)
         if len(listed) <= 1:
             return np.broadcast_to(listed[0] if len(listed) else np.zeros((), dtype), shape)
         return np.pad(listed, (0, count - len(listed)), "edge").reshape(shape)

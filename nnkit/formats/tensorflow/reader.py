@@ -28,12 +28,15 @@ _RESULT_COUNTS = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num"}
 _NAMED_RESULTS = {"TopKV2": ("values", "indices")} | {
     f"FusedBatchNorm{version}": ("y", "batch_mean", "batch_variance") for version in ("", "V2", "V3")
 }
-_BOOLEAN = "All Any Equal Greater GreaterEqual IsFinite IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr NotEqual"
 # The dtypes of results that differ from the operands', where no attribute says otherwise.
-_USUAL_DTYPES = dict.fromkeys(_BOOLEAN.split(), "bool") | {
+_USUAL_DTYPES = {
+    **dict.fromkeys(("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"), "bool"),
+    **dict.fromkeys(("All", "Any", "IsFinite", "IsInf", "IsNan"), "bool"),
+    **dict.fromkeys(("ComplexAbs", "Imag", "Real", "ResizeArea", "ResizeBicubic", "ResizeBilinear"), "f32"),
+    **dict.fromkeys(("RFFT", "RFFT2D"), "c64"),
+    **dict.fromkeys(("LogicalAnd", "LogicalNot", "LogicalOr"), "bool"),
     **dict.fromkeys(("Shape", "Size", "Rank"), "i32"),
     **dict.fromkeys(("ArgMax", "ArgMin", "Where"), "i64"),
-    "ResizeBilinear": "f32",
 }
 
 
@@ -153,7 +156,10 @@ def _result_dtype(source: Any, index: int) -> DType:
     """What the attributes tell. Lowering finds the dtype itself, unless it must wait for a run."""
     if listed := _listed_dtypes(source):
         return dtype_of(listed[index]) if index < len(listed) else UNKNOWN
-    keys, usual = ["out_type", "output_type", "DstT"], _USUAL_DTYPES.get(source.op)
+    keys, usual = (
+        ["out_type", "output_type", "DstT", "Tout", "Tcomplex", "element_dtype"],
+        _USUAL_DTYPES.get(source.op),
+    )
     if source.op == "TopKV2" and index:
         keys, usual = ["index_type"], "i32"
     keys += [] if usual else ["dtype", "Tparams", "T"]

@@ -14,14 +14,18 @@ from nnkit.formats.tf_common.dialect import lowers, number, numbers
 from nnkit.formats.tf_common.movement import transposed
 from nnkit.ir import Value, axis_from_front, emit, is_integer
 from nnkit.ops import build
+from nnkit.ops.define import require_choice
 
 _SAME_AS_CORE = {
     "abs": "tf.Abs tflite.ABS",
     "acos": "tf.Acos",
+    "acosh": "tf.Acosh",
     "add": "tf.Add tf.AddV2 tflite.ADD",
     "and": "tf.LogicalAnd tf.BitwiseAnd tflite.LOGICAL_AND",
     "asin": "tf.Asin",
+    "asinh": "tf.Asinh",
     "atan": "tf.Atan",
+    "atanh": "tf.Atanh",
     "ceil": "tf.Ceil tflite.CEIL",
     "cos": "tf.Cos tflite.COS",
     "cosh": "tf.Cosh",
@@ -43,6 +47,7 @@ _SAME_AS_CORE = {
     "not": "tf.LogicalNot tflite.LOGICAL_NOT",
     "or": "tf.LogicalOr tf.BitwiseOr tflite.LOGICAL_OR",
     "pow": "tf.Pow tflite.POW",
+    "rem": "tf.Mod tf.TruncateMod",
     "round": "tf.Round tf.Rint tflite.ROUND",
     "rsqrt": "tf.Rsqrt tflite.RSQRT",
     "sign": "tf.Sign tflite.SIGN",
@@ -76,6 +81,7 @@ elementwise("tf.Square tflite.SQUARE")(lambda x: x * x)
 elementwise("tf.Reciprocal")(lambda x: 1 / x)
 elementwise("tf.Erfc")(lambda x: 1 - emit("erf", x))
 elementwise("tf.IsNan")(lambda x: ~emit("equal", x, x))
+elementwise("tf.IsInf")(lambda x: emit("equal", emit("abs", x), math.inf))
 elementwise("tf.IsFinite")(lambda x: emit("abs", x) < math.inf)
 elementwise("tf.DivNoNan")(lambda a, b: emit("where", emit("equal", b, 0), 0, a / b))
 elementwise("tf.ClipByValue")(lambda x, low, high: emit("maximum", emit("minimum", x, high), low))
@@ -156,6 +162,7 @@ def round_ties_away(x: Value) -> Any:
 
 def fake_quantize(x: Value, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
     """Snaps to a grid of `2**num_bits` steps, which is moved so that 0 lies on it."""
+    require_choice(num_bits, "num_bits", range(2, 17))
     low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
     first, last = np.float32(narrow_range), np.float32(2.0**num_bits - 1)
     if not np.all(low < high):

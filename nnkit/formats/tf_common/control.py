@@ -52,7 +52,7 @@ def inline(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         raise ShapeError(
             f"the subgraph {graph.name!r} takes {len(graph.inputs)} inputs, not {len(arguments)}"
         )
-    builder, values = current_builder(), {}
+    builder, values = current_builder(), dict[str, Value]()
     renamed = {
         formal.name: dataclasses.replace(actual, annotations=formal.annotations)
         for formal, actual in zip(graph.inputs, arguments, strict=True)

@@ -55,6 +55,25 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
     return build.move_axis(emit("where", hot, on, off), -1, axis)
 
 
+@indexing("tf.ReverseSequence tflite.REVERSE_SEQUENCE")
+def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Any:
+    """Each sequence is reversed up to its length."""
+
+    def along(vector: Value, axis: int) -> Value:
+        return build.reshape(vector, [x.shape[axis] if other == axis else 1 for other in range(x.rank)])
+
+    at, ends = (
+        along(emit("iota", size=x.shape[seq_dim]), seq_dim),
+        along(build.cast(lengths, np.int64), batch_dim),
+    )
+    return emit(
+        "gather_elements",
+        x,
+        build.broadcast(emit("where", at < ends, ends - 1 - at, at), x.shape),
+        axis=seq_dim,
+    )
+
+
 @lowers("reduction", "tf.TopKV2 tflite.TOPK_V2")
 def top_k(x: Value, k: Value, *, index_type: Any = np.int32) -> tuple[Value, Value]:
     (count,) = partial_sizes(k)

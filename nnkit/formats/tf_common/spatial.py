@@ -1,23 +1,25 @@
-"""What works on the spatial axes of images: padding rules, resizes, and moves between space and other axes."""
+"""The spatial axes of images: padding rules, resizes, and moves between space and other axes."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkit.errors import ShapeError
+from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.tf_common.dialect import lowers, numbers
 from nnkit.formats.tf_common.movement import pairs, zero_of
-from nnkit.ir import Late, Value, emit
+from nnkit.ir import Array, Late, Value, emit
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_choice, require_rank
+from nnkit.ops.resize import sample_taps
 from nnkit.ops.windows import FIRST, LAST, data_perm
 from nnkit.shapes import Pads, Shape, Size, equal, product, require, require_at_least, same_pads
 
-LONGEST_TABLE = 2**16  # of the cells of one axis that a resize spells out
+_LONGEST_TABLE = 2**16  # of the cells of one axis that a resize spells out
 
 movement = functools.partial(lowers, "movement")
 
@@ -40,12 +42,61 @@ def transposed_pads(
     )
 
 
-def resized_space(x: Value, size: Value) -> list[Size]:
+def resized_space(x: Value, size: Value) -> list[Any]:
     require_rank(x, "an image", 4, 4)
     sizes = partial_sizes(size)
     if None in sizes:
         raise Late((x.shape[0], *sizes, x.shape[3]))
     return sizes
+
+
+def fixed_resize(x: Value, size: Value) -> list[tuple[int, int, int]]:
+    """Each spatial axis with its old and new size, for a resize that is spelled out cell by cell."""
+    sizes = resized_space(x, size)
+    if not all(type(n) is int for n in (*x.shape[1:3], *sizes)):
+        raise Late((x.shape[0], *sizes, x.shape[3]))
+    if not all(0 < n <= _LONGEST_TABLE for n in (*x.shape[1:3], *sizes)):
+        raise UnsupportedError(f"this resize needs from 1 to {_LONGEST_TABLE} cells on each axis")
+    return list(zip((1, 2), x.shape[1:3], sizes, strict=True))
+
+
+def resampled(x: Value, axis: int, cells: Array, weights: Array) -> Any:
+    """Each new cell is a weighted sum of old ones. `cells` and `weights` are [terms, new cells]."""
+    weights = weights.astype(x.dtype).reshape(*cells.shape, *[1] * (x.rank - 1 - axis))
+    return emit("reduce_sum", emit("gather", x, cells, axis=axis) * weights, axes=(axis,))
+
+
+def step_between(old: int, new: int, align_corners: bool, real: Any = np.float32) -> Any:
+    return real(old - 1) / real(new - 1) if align_corners and new > 1 else real(old) / real(new)
+
+
+@lowers("resize", "tf.ResizeBicubic")
+def resize_bicubic(
+    x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    """TensorFlow looks its weights up in a table, so positions are rounded to 1024ths."""
+    x, centre = build.cast(x, np.float32), np.float32(half_pixel_centers / 2)
+    curve = {"cubic_a": -0.5 if half_pixel_centers else -0.75, "exclude_outside": half_pixel_centers}
+    for axis, old, new in fixed_resize(x, size):
+        at = (np.arange(new, dtype=np.float32) + centre) * step_between(old, new, align_corners) - centre
+        taps = sample_taps(
+            np.round(at * 1024) / 1024, old, 1, mode="cubic", rounding="", antialias=False, **curve
+        )
+        x = resampled(x, axis, *taps)
+    return x
+
+
+@lowers("resize", "tf.ResizeArea")
+def resize_area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
+    """Each old cell counts by how much of it the new one covers."""
+    x = build.cast(x, np.float32)
+    for axis, old, new in fixed_resize(x, size):
+        step = step_between(old, new, align_corners and old > 1, float)
+        starts = np.arange(new) * step
+        cells = starts.astype(int) + np.arange(math.ceil(step) + 1)[:, None]
+        covered = np.minimum(cells + 1, starts + step) - np.maximum(cells, starts)
+        x = resampled(x, axis, np.minimum(cells, old - 1), np.maximum(covered, 0) / step)
+    return x
 
 
 @lowers("resize", "tf.ResizeBilinear tflite.RESIZE_BILINEAR")
@@ -66,13 +117,13 @@ def resize_nearest(
     """TensorFlow finds the cells in float32, which at some sizes are not those of exact arithmetic."""
 
     def cells(old: int, new: int, real: Any) -> Any:
-        scale = real(old - 1) / real(new - 1) if align_corners and new > 1 else real(old) / real(new)
+        scale = step_between(old, new, align_corners, real)
         at = np.round(((np.arange(new, dtype=real) + real(half_pixel_centers / 2)) * scale).astype(float), 9)
         return np.minimum(np.floor(at + align_corners / 2), old - 1).astype(np.int32)
 
     sizes = resized_space(x, size)
     axes = list(zip(x.shape[1:3], sizes, strict=True))
-    if all(type(n) is int and 0 < n <= LONGEST_TABLE for ends in axes for n in ends):
+    if all(type(n) is int and 0 < n <= _LONGEST_TABLE for ends in axes for n in ends):
         tables = [cells(*ends, np.float32) for ends in axes]
         if any((table != cells(*ends, float)).any() for table, ends in zip(tables, axes, strict=True)):
             return emit("gather", emit("gather", x, tables[0], axis=1), tables[1], axis=2)
@@ -105,7 +156,7 @@ def _relaid(x: Value, data_format: str, to: str) -> Value:
 @movement("tf.DepthToSpace tflite.DEPTH_TO_SPACE")
 def depth_to_space(x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
     x, b = _relaid(x, data_format, LAST), block_size
-    n, h, w, c = *x.shape[:3], _in_blocks(x.shape[3], b * b)
+    (n, h, w), c = x.shape[:3], _in_blocks(x.shape[3], b * b)
     return _relaid(
         _shuffle(x, (n, h, w, b, b, c), (0, 1, 3, 2, 4, 5), (n, h * b, w * b, c)), data_format, FIRST
     )

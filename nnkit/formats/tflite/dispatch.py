@@ -1,9 +1,11 @@
-"""Choosing a node's kernel: LiteRT has one op for floats and for codes, and tells them apart by the tensors."""
+"""Choosing a node's kernel: one op serves floats and codes, which only its tensors tell apart."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.tf_common.dialect import LOWERINGS, F, Lowering, call, keywords
@@ -36,7 +38,8 @@ def keeps_codes(op: str) -> bool:
 def lower_node(function: Lowering, node: Node) -> Any:
     if any(value.dtype == UNKNOWN for value in (*node.inputs, *node.outputs)):
         raise UnsupportedError("strings, resources and lists of tensors are not supported")
-    results = _lower(function, node)
+    with np.errstate(divide="raise", over="raise", invalid="raise"):  # scales that make no sense
+        results = _lower(function, node)
     results = [results] if isinstance(results, Value) else results
     for declared, result in zip(node.outputs, results, strict=False):
         if result.dtype not in (declared.dtype, UNKNOWN):

@@ -11,7 +11,6 @@ import numpy as np
 
 from nnkit.formats.tf_common import arithmetic, spatial
 from nnkit.formats.tf_common.dialect import LOWERINGS
-from nnkit.formats.tf_common.spatial import LONGEST_TABLE, resized_space
 from nnkit.formats.tflite.dispatch import integer_kernel
 from nnkit.formats.tflite.scaling import centred, coded_as, factors, fixed_point, is_quantized, scale_and_zero
 from nnkit.ir import Late, Value, emit
@@ -134,18 +133,11 @@ def resize_bilinear(
             x, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers
         )
         return build.cast(reals + 0.5, x.dtype)
-    sizes = resized_space(x, size)
-    if not all(type(n) is int for n in (*x.shape[1:3], *sizes)):
-        raise Late((x.shape[0], *sizes, x.shape[3]))
     y = build.cast(x, np.int32 if x.dtype == np.int8 else np.int64)
-    for axis, (old, new) in enumerate(zip(x.shape[1:3], sizes, strict=True), start=1):
-        require_at_least(
-            LONGEST_TABLE, new, f"a quantised resize gives at most {LONGEST_TABLE} cells per axis"
-        )
+    for axis, old, new in spatial.fixed_resize(x, size):
         spans = (old - 1, new - 1) if align_corners and new > 1 else (old, new)
         step = (1024 * spans[0] + spans[1] // 2) // spans[1]
         at = np.clip(np.arange(new) * step + (step // 2 - 512) * half_pixel_centers, 0, 1024 * (old - 1))
-        share = (at % 1024).astype(y.dtype).reshape(new, *[1] * (3 - axis))
-        below, above = (emit("gather", y, cells, axis=axis) for cells in (at // 1024, -(-at // 1024)))
-        y = below * (1024 - share) + above * share
+        cells, share = np.stack([at // 1024, -(-at // 1024)]), at % 1024
+        y = spatial.resampled(y, axis, cells, np.stack([1024 - share, share]))
     return emit("requantize", y, np.array([1, 0, 20], np.int64), dtype=x.dtype)

@@ -21,8 +21,8 @@ from nnkit.formats.tflite.dispatch import activated, integer_kernel
 from nnkit.formats.tflite.scaling import (
     centred,
     coded_as,
-    dequantize,
     factors,
+    float_weights,
     is_quantized,
     quantization,
     scale_and_zero,
@@ -45,7 +45,7 @@ def windows(x: Value, window: Shape, padding: str, strides: Any, dilations: Any 
 
 
 def _on_floats(op: str, x: Value, w: Value, b: Value | None, activation: str, **attrs: Any) -> Any:
-    return activated(emit(op, x, dequantize(w), *([b] if b else []), **attrs), activation)
+    return activated(emit(op, x, float_weights(w), *([b] if b else []), **attrs), activation)
 
 
 def _filter_zero(w: Value) -> int:
@@ -75,8 +75,9 @@ def _on_codes(
 
 
 def _conv(
-    is_depthwise: bool, x: Value, w: Value, b: Value | None = None, *, out: Value, padding: str, stride_h: int,
-    stride_w: int, dilation_h_factor: int, dilation_w_factor: int, fused_activation_function: str,
+    is_depthwise: bool, x: Value, w: Value, b: Value | None = None, *, out: Value, padding: str,
+    stride_h: int, stride_w: int, dilation_h_factor: int, dilation_w_factor: int,
+    fused_activation_function: str,
 ) -> Any:  # fmt: skip
     """A filter is [out, height, width, in], and a depthwise one [1, height, width, out]."""
     require_rank(w, "the filter", 4, 4)
@@ -188,7 +189,7 @@ def batch_matmul(
     multiply = functools.partial(arithmetic.batch_matmul, adj_x=adj_x, adj_y=adj_y)
     if not is_quantized(a):
         a = snapped(a, (-2 if adj_x else -1,), asymmetric_quantize_inputs) if is_quantized(b) else a
-        return multiply(a, dequantize(b))
+        return multiply(a, float_weights(b))
     sums = build.cast(multiply(centred(a, np.float64), centred(b, np.float64)), np.int64)  # exact
     if out.dtype == np.int32:
         return build.cast(sums, np.int32)
@@ -219,6 +220,15 @@ def _pool(
         codes = pool(x)
     bounds = coded_as(out, fused_activation_function)["bounds"]
     return emit("clip", codes, low=bounds[0], high=bounds[1]) if bounds else codes
+
+
+@lowers("pool", "tflite.L2_POOL_2D")
+def l2_pool(
+    x: Value, *, padding: str, stride_h: int, stride_w: int, filter_height: int, filter_width: int
+) -> Any:
+    window = filter_height, filter_width
+    attrs = windows(x, window, padding, (stride_h, stride_w))
+    return emit("sqrt", emit("avg_pool", x * x, window=window, layout=LAST, **attrs))
 
 
 for _name, _op in (("AVERAGE_POOL_2D", "avg_pool"), ("MAX_POOL_2D", "max_pool")):

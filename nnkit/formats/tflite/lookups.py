@@ -97,7 +97,7 @@ def _times(a: Array, b: Array) -> Array:
 
 
 def _exp_of_negative(x: Array) -> Array:
-    """From 26 bits after the point to 31: a series covers the last quarter, and each higher bit is a factor."""
+    """From 26 bits after the point to 31. A series covers the last quarter; each higher bit is a factor."""
 
     def fixed(real: float) -> int:
         return round(real * 2**31)
@@ -116,7 +116,7 @@ def _exp_of_negative(x: Array) -> Array:
 
 @integer_kernel("SOFTMAX")
 def softmax(x: Value, *, out: Value, beta: float = 1.0) -> Any:
-    """The exponentials come from a table, by the distance below the row's maximum. The result spans 0 to 1."""
+    """A table gives the exponential of each distance below the row's maximum. The result spans 0 to 1."""
     if x.dtype.itemsize > 1:
         return None
     multiplier, exponent = fixed_point(min(beta * float(scale_and_zero(x)[0]) * 2**26, 2**31 - 1) / 4)

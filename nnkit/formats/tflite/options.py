@@ -29,16 +29,16 @@ def builtin(operator: Any) -> dict[str, Any]:
         kind, table = enum_name(group, getattr(operator, f"{group}Type")()), getattr(operator, group)()
         if table and hasattr(schema(), kind):
             options = union(kind, table)
-            for name, field in _fields(type(options)).items():
+            for name, field in _fields(kind).items():
                 attrs[name] = _option(options, name, field)
     return attrs
 
 
 @functools.cache
-def _fields(options: type) -> dict[str, str]:
+def _fields(kind: str) -> dict[str, str]:
     """The accessors of an options table, by the schema's own spelling: `stride_w` for `StrideW`."""
     helpers = re.compile(r"_.*|Init|GetRootAs.*|.*(BufferHasIdentifier|AsNumpy|Length|IsNone)")
-    fields = (field for field in vars(options) if not helpers.fullmatch(field))
+    fields = (field for field in vars(getattr(schema(), kind)) if not helpers.fullmatch(field))
     named = {re.sub(r"(?<=.)(?=[A-Z])", "_", field).lower(): field for field in fields}
     return {name: field for name, field in named.items() if name not in _TOLD_BY_THE_TENSORS}
 

@@ -28,7 +28,7 @@ _SUBGRAPH_OPTIONS = {
 
 
 def read(path: str | Path, signature: str | None = None) -> Graph:
-    """The first subgraph, or that of a signature, whose inputs and outputs then have the signature's names."""
+    """The first subgraph, or that of a signature, whose ends then have the signature's names."""
     content = _Bounded(Path(path).read_bytes())
     if content.find(b"TFL3", 4, 8) < 0:
         raise FormatError("This is not a TensorFlow Lite model: it lacks the mark TFL3. Convert it again.")

@@ -8,7 +8,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.formats.tf_common import lowers
 from nnkit.formats.tf_common.movement import transposed
 from nnkit.formats.tflite.dispatch import activated, integer_kernel
-from nnkit.formats.tflite.scaling import dequantize, is_quantized, snapped
+from nnkit.formats.tflite.scaling import float_weights, is_quantized, snapped
 from nnkit.ir import Builder, Type, Value, current_builder, emit
 from nnkit.ops import build
 
@@ -36,10 +36,10 @@ def lstm(
 
     def into_gates(rows: Value, weights: Any) -> Any:
         rows = snapped(rows, (-1,), asymmetric_quantize_inputs) if is_quantized(weights[0]) else rows
-        return rows @ build.concat([dequantize(transposed(w, (1, 0))) for w in weights], 1)
+        return rows @ build.concat([float_weights(transposed(w, (1, 0))) for w in weights], 1)
 
     steps = into_gates(x if time_major else build.move_axis(x, 1, 0), from_input) + build.concat(biases, 0)
-    length, batch, units = *steps.shape[:2], from_input[0].shape[0]
+    (length, batch), units = steps.shape[:2], from_input[0].shape[0]
     start = tuple(build.broadcast(value, (batch, units)) for value in start)
     with Builder("step", current_builder()) as builder:
         hidden, cell = (builder.input(name, start[0].type) for name in ("hidden", "cell"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tf_common.arithmetic import round_ties_away
 from nnkit.ir import Array, Quantization, Value, emit
-from nnkit.ops import Arrays, build
+from nnkit.ops import Arrays, build, static
 from nnkit.ops.define import require_choice
 from nnkit.ops.quantization import dequantize as dequantize_kernel
 
@@ -59,7 +60,7 @@ def fixed_point(real: Any) -> tuple[Array, Array]:
 
 
 def factors(real: Any, rounding: str = "twice", headroom: int = 0) -> Value:
-    """The operand of `requantize` that multiplies by `real * 2**headroom`, rounding as one of LiteRT's kernels.
+    """The operand of `requantize` that multiplies by `real * 2**headroom`, rounding as LiteRT does.
 
     Most round `twice`, after the product and after the shift. Fully connected layers round `once`, and
     `wide` sums of 64 bits meet a multiplier of only 16.
@@ -93,7 +94,7 @@ def centred(x: Value, dtype: Any = np.int32) -> Any:
 
 
 def dequantize(x: Value) -> Any:
-    """The real numbers that a value stands for. Weights are converted at once, so that they stay constants."""
+    """The real numbers that a value stands for. Weights are converted at once, to stay constants."""
     if not is_quantized(x):
         return x
     note = quantization(x)
@@ -103,6 +104,15 @@ def dequantize(x: Value) -> Any:
         reals = dequantize_kernel(Arrays(), x.data, scale, zero, axis=note.axis)
         return build.constant(reals, name=f"{x.name}/dequantized")
     return emit("dequantize", x, scale, zero, axis=note.axis)
+
+
+def float_weights(w: Value) -> Any:
+    """Weights under float activations. They are always signed, though old converters label them uint8."""
+    if is_quantized(w) and w.dtype == np.uint8:
+        note = quantization(w)
+        signed = dataclasses.replace(note, zero_point=(0,) * len(note.scale))
+        w = build.constant(static(w).view(np.int8), name=f"{w.name}/signed").annotated(signed)
+    return dequantize(w)
 
 
 def quantize(x: Value, out: Value) -> Value:

@@ -52,7 +52,7 @@ class Storage:
         stored, shape = self.buffers[tensor.Buffer()], integers(tensor, "Shape")
         if value.dtype == UNKNOWN:  # such as a string: the bytes are kept, to be drawn
             return Value.constant(value.name, stored) if stored.size else None
-        if min(shape, default=0) < 0:
+        if any(size < 0 for size in shape):
             raise ValueError(f"{value.name!r} has the shape {shape}")
         if tensor.Sparsity():
             data = _densified(self.zeros(value, shape), stored.view(value.dtype), tensor.Sparsity())

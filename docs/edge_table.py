@@ -1,0 +1,34 @@
+"""Writes the table of supported ops into edge.md. Run it after adding an op."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import nnkit.formats.tensorflow
+import nnkit.formats.tflite  # noqa: F401 - registers the ops
+from nnkit.formats.tf_common.dialect import LOWERINGS
+from nnkit.formats.tflite.dispatch import INTEGER_KERNELS, keeps_codes
+
+PAGE = Path(__file__).with_name("edge.md")
+
+
+def table():
+    names = defaultdict(list)
+    for name, (family, _) in sorted(LOWERINGS.items()):
+        dialect, _, kind = name.partition(".")
+        takes_codes = dialect == "tflite" and (name in INTEGER_KERNELS or keeps_codes(name))
+        names[family, dialect].append(f"**{kind}**" if takes_codes and "LSTM" not in kind else kind)
+    families = sorted({family for family, _ in names})
+    rows = [
+        [family, ", ".join(names[family, "tflite"]), ", ".join(names[family, "tf"])] for family in families
+    ]
+    head = [["family", "TensorFlow Lite", "GraphDef"], ["---"] * 3]
+    return "".join(f"| {' | '.join(row)} |\n" for row in head + rows)
+
+
+def page():
+    return re.sub(r"(?s)(<!-- Made by .*?-->\n).*(<!-- End)", rf"\1\n{table()}\n\2", PAGE.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
