@@ -24,6 +24,8 @@ def reproduce(
     looks for a certain place may not, the piece holds the nodes that it replaced.
     """
     graph = rewrite.graph_before
+    readers = [node for value in changed if not graph.producer(value) for node in graph.consumers(value)[:1]]
+    changed = [*filter(graph.producer, changed), *(node.output for node in readers)]  # a constant is no end
     replaced = {node.name for node in rewrite.before}
     nearest = _nearest(graph, changed, replaced, max(_MOST_NODES, len(replaced)))
     inside = [r.rule for node in rewrite.after for body in node.subgraphs for r in _rewrites_within(body)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nnkit.diagnose.probing import Values, start
@@ -52,7 +52,9 @@ def _made_up(graph: Graph) -> list[Mapping[str, Array]]:
 def _explain(trial: Trial, after: Graph, rewrites: Sequence[Rewrite]) -> None:
     """Raise for the rewrite that is to blame, unless the model only amplifies rounding."""
     values, sizes = dict(trial.values), dict(trial.sizes)
+    _add_constants(values, trial.nodes, trial.ends)
     for rewrite in rewrites:
+        _add_constants(values, rewrite.after, rewrite.forwarded.values())
         if changed := _replay(rewrite, values, sizes):
             raise _blame(rewrite, changed, values, sizes)
 
@@ -68,6 +70,13 @@ def _explain(trial: Trial, after: Graph, rewrites: Sequence[Rewrite]) -> None:
     culprit = rewrites[index]
     worst = max(trial.changes(culprit.graph_after.nodes, culprit.graph_after.outputs).values())
     raise _blame(culprit, dict.fromkeys(_replacements(culprit), worst), values, sizes)
+
+
+def _add_constants(values: Values, nodes: Sequence[Node], others: Iterable[Value]) -> None:
+    """A rewrite may replace a constant, and then records only its name."""
+    for value in (*others, *(value for node in nodes for value in node.inputs)):
+        if value.is_constant:
+            values.setdefault(value.name, value.data)
 
 
 def _replay(rewrite: Rewrite, values: Values, sizes: dict[str, int]) -> dict[Value, float]:

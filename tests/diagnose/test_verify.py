@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.diagnose import VerificationError
+from nnkit.diagnose import VerificationError, verify
 from nnkit.ir.parser import parse_example
+from nnkit.ops.build import constant
 from nnkit.passes.presets import select
 from tests.support import models
 
@@ -65,6 +66,16 @@ def test_lost_nan_and_a_change_of_one_in_a_large_integer():
     assert failure(integers, [cancel], {"x": [2**60, 2**61]}).rule == "cancel"
 
 
+def test_rule_that_replaces_a_constant(tmp_path):
+    @nk.rule("mul")
+    def round_factor(graph, node):
+        factor = node.inputs[1]
+        return {factor: constant(factor.data.round())} if factor.data % 1 else nk.Declined("it is whole")
+
+    graph = parse_example("graph g(x: f32[8]) {\n k: f32[] = const 2.5\n y = mul(x, k)\n return y\n}")
+    assert_reproduces(failure(graph, [round_factor]), round_factor, tmp_path)
+
+
 def test_small_errors_that_add_up_are_bisected():
     @nk.rule("abs")
     def slightly_more(graph, node):
@@ -97,11 +108,19 @@ def test_wrong_rule_among_the_defaults_on_resnet50(model_path, tmp_path):
             return nk.Declined("not a late 3x3 convolution")
         return node.replace(pads=((2, 0), (1, 1)))
 
-    error = failure(nk.load(model_path("resnet50")), [*select(), mirror_padding])
+    error = failure(nk.load(model_path("resnet50")), [*select(), mirror_padding], models.feeds("resnet50"))
     assert_reproduces(error, mirror_padding, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["minilm_int8", "piper"])
-def test_models_that_amplify_rounding_raise_no_alarm(name, model_path):
+def test_models_that_amplify_rounding_blame_no_innocent_rule(name, model_path):
     graph = nk.load(model_path(name))
-    assert nk.optimize(graph, verify=models.feeds(name, length=9)).history.rewrites
+    fast = nk.optimize(graph, verify=models.feeds(name, length=9))
+    last = fast.producer(fast.outputs[0])
+
+    @nk.rule(last.op)
+    def louder(graph, node):
+        return node.replace() * 1.5 if node.output == last.output and node.op != "mul" else None
+
+    with pytest.raises(VerificationError, match="louder"):
+        verify(graph, nk.optimize(fast, passes=[louder]))
