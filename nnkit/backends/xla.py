@@ -33,7 +33,7 @@ class XLA(Backend):
             hint = ' For a GPU, install JAX with `pip install "jax[cuda13]"`.' * (platform == "gpu")
             raise UnsupportedError(f"There is no device {self.name}. Present: {', '.join(present)}.{hint}")
         self.device = default if isinstance(default, jax.Device) else devices[index or 0]
-        self.sharding: Any = jax.sharding.SingleDeviceSharding(self.device)
+        self.sharding: Any = _on_one_device(self.device)
         shares_numpy = self.device.platform == "cpu" and self.device == _devices("cpu")[0]
         self.memory = HOST if shares_numpy else f"xla:{self.device.platform}:{self.device.id}"
 
@@ -68,6 +68,11 @@ class XLA(Backend):
 
     def download(self, tensor: Any) -> Array:
         return tensor if self.memory == HOST else jax.tree.map(to_numpy, tensor)
+
+
+def _on_one_device(device: Any) -> Any:
+    make = getattr(jax.sharding, "make_single_device_sharding", None)  # newer JAX deprecates the class
+    return (make or jax.sharding.SingleDeviceSharding)(device)
 
 
 def _devices(platform: str | None) -> list[Any]:
