@@ -41,7 +41,7 @@ _FAMILIES = {
 }
 _LABEL_OF_FAMILY = {family: label for label, (_, *families) in _FAMILIES.items() for family in families}
 _BACKENDS = {"xla": BLUE, "numpy": ORANGE, "opencl": GREEN}
-_FAINT, _STRONG = 0.04, 0.7
+_FAINT, _STRONG = 0.04, 0.6
 
 
 @dataclass(frozen=True)

@@ -54,10 +54,10 @@ def details(
         _heading(node.op, node.name),
         tag("pre", "nk-error", overlay.problems[node.name]) if node.name in overlay.problems else None,
         tag("p", "nk-dim", op.doc.partition("\n")[0].replace("`", "")) if op and op.doc else None,
+        table((), figures) if figures else None,
         _section("Inputs", [_value(v, sizes, sample) for v in node.inputs[:_MOST_VALUES] if v.name]),
         _section("Outputs", [_value(v, sizes, sample) for v in node.outputs[:_MOST_VALUES] if v.name]),
         _section("Attributes", attributes and table((), attributes)),
-        _section("Cost and place", figures and table((), figures)),
         _section("Origin", _origins(node)),
     )
 

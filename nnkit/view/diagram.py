@@ -33,7 +33,7 @@ _TYPE = 56
 _MOST_LINES = 4
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Box:
     """`kind` is node, group, input, output, or port for a value that leaves or enters this picture."""
 
@@ -52,7 +52,7 @@ class Box:
         return [] if self.kind == "port" else self.part.own_nodes
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Edge:
     source: Box
     target: Box
@@ -61,7 +61,7 @@ class Edge:
     room: int = 0  # characters; enough for the formulas too, so that new sizes do not move the picture
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Band:
     boxes: list[Box] = field(default_factory=list)
     edges: list[Edge] = field(default_factory=list)
@@ -187,6 +187,8 @@ class Diagram:
 
 def _group_box(group: Group) -> Box:
     title = clip(group.label, 52, keep_end=True)
+    if not group.nodes:
+        return Box(group, "group", title)
     if group.model and group.copies > 1:
         each = (
             f"each like {clip(group.model.label, 24, keep_end=True)}, {count(len(group.model.nodes), 'node')}"

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from nnkit.view.outline import Group, Item
 
-SMALL = 32
-"""A graph with no more nodes than this is drawn whole."""
+SMALL = 34
+"""A graph with no more nodes and ends than this is drawn whole."""
 
 _OVERVIEW = 22  # boxes
 _MAJOR = 1 / 8  # of the graph's nodes
@@ -19,7 +19,7 @@ def first_view(root: Group, shape_ops: bool) -> set[Group]:
     """The architecture at a glance: open the major groups, level by level, while the boxes stay few."""
 
     def size(part: Item | Group) -> int:
-        return sum(bool(item.node) and (shape_ops or not item.arithmetic) for item in part.items)
+        return sum(shape_ops or not item.arithmetic for item in part.items)
 
     def boxes(group: Group) -> int:
         return sum(size(child) > 0 for child in group.children)
@@ -34,7 +34,7 @@ def first_view(root: Group, shape_ops: bool) -> set[Group]:
         for group in folded:
             copies[group.model or group] += group.copies
         shares = {group: size(group) * copies[group] / total for group in folded if not group.model}
-        wrappers = [group for group in shares if size(group) > 0.7 * total]
+        wrappers = [group for group in shares if size(group) > 0.7 * total and group.nodes]
         opening = wrappers or [
             group for group, share in shares.items() if share >= _MAJOR and not group.loose
         ]

@@ -34,7 +34,7 @@ def _history_html(history: History) -> Markup:
             code(step.name),
             len(step.rewrites) or "",
             bar(size / max(*sizes, 1), f"{size:,}"),
-            amount(step.seconds, "s"),
+            tag("span", "nk-meter", amount(step.seconds, "s")),
             tag("span", "nk-dim", _description(step.name)),
         )
         for index, (step, size) in enumerate(zip(history, sizes[1:], strict=True))

@@ -13,6 +13,13 @@ from nnkit.shapes import Size, substitute
 Sizes = Mapping[str, int]
 
 _MOST_ELEMENTS_SHOWN = 6
+_NEUTRAL = {
+    "pads": 0,
+    "stride": 1,
+    "dilation": 1,
+    "steps": 1,
+    "group": 1,
+}  # by how an attribute's name starts
 
 
 def clip(text: str, most: int, keep_end: bool = False) -> str:
@@ -67,7 +74,8 @@ def contents_text(value: Value) -> str:
 
 def attribute_text(attribute: Any) -> str:
     if isinstance(attribute, tuple):
-        return f"({', '.join(map(attribute_text, attribute[:32]))}{', …' * (len(attribute) > 32)}{',' * (len(attribute) == 1)})"
+        end = ", …" if len(attribute) > 32 else "," * (len(attribute) == 1)
+        return f"({', '.join(map(attribute_text, attribute[:32]))}{end})"
     if isinstance(attribute, Graph):
         return f"<{attribute.name}: {count(len(attribute.nodes), 'node')}>"
     if isinstance(attribute, np.ndarray):
@@ -85,7 +93,7 @@ def telling_attributes(node: Node) -> list[str]:
         parts = list(leaves([attribute]))
         if key in ("shape", "dtype") or any(isinstance(part, Graph | np.ndarray) for part in parts):
             continue
-        neutral = {"pads": 0, "strides": 1, "dilations": 1, "steps": 1, "group": 1}.get(key)
+        neutral = next((number for start, number in _NEUTRAL.items() if key.startswith(start)), None)
         if all(part == neutral for part in parts) or (key in defaults and attribute == defaults[key]):
             continue
         uniform = len(parts) == 1 or (neutral is not None and len(set(parts)) == 1)

@@ -29,8 +29,8 @@ _BAND_GAP = 30
 # A child process can be interrupted and timed out, and a crash in Graphviz does not take the kernel along.
 _CHILD = """
 import json, sys, pygraphviz
-drawn = [json.loads(pygraphviz.AGraph(string=dot).draw(format="json0", prog="dot")) for dot in json.load(sys.stdin)]
-print(json.dumps(drawn))
+graphs = [pygraphviz.AGraph(string=dot) for dot in json.load(sys.stdin)]
+print(json.dumps([json.loads(graph.draw(format="json0", prog="dot")) for graph in graphs]))
 """
 _solved: dict[str, Any] = {}
 _lock = threading.Lock()
@@ -157,8 +157,8 @@ def _box_size(box: Box) -> tuple[int, int]:
 
 def _blank(width: float, height: float) -> str:
     """A label that only takes up room."""
-    size = f'WIDTH="{width:.0f}" HEIGHT="{height:.0f}"'
-    return f'<<TABLE BORDER="0" CELLPADDING="0" CELLSPACING="0" FIXEDSIZE="TRUE" {size}><TR><TD></TD></TR></TABLE>>'
+    size = f'FIXEDSIZE="TRUE" WIDTH="{width:.0f}" HEIGHT="{height:.0f}"'
+    return f'<<TABLE BORDER="0" CELLPADDING="0" CELLSPACING="0" {size}><TR><TD></TD></TR></TABLE>>'
 
 
 def _numbers(text: str) -> list[float]:

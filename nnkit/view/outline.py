@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
-from os.path import commonprefix
+from itertools import accumulate, groupby, takewhile
 
 from nnkit.errors import GraphError, suggest
 from nnkit.ir import Graph, Names, Node, Value, is_float
@@ -14,10 +13,11 @@ from nnkit.view import structure
 from nnkit.view.labels import clip
 
 _DEEPEST = 24
+_MOST_ENDS = 8
 _LARGE = 100  # nodes
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Part:
     name: str
     id: int = -1
@@ -33,6 +33,9 @@ class Part:
         outermost = min((item.nesting for item in self.items), default=0)
         return [item.node for item in self.items if item.node and item.nesting == outermost]
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
     def ancestors(self) -> Iterator[Group]:
         group = self.parent
         while group:
@@ -40,7 +43,7 @@ class Part:
             group = group.parent
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Item(Part):
     """A node, or one end of a graph."""
 
@@ -60,7 +63,7 @@ class Item(Part):
         return [self]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Group(Part):
     """A scope, a block found in the structure, or `copies` blocks in a row that are all like `model`."""
 
@@ -87,6 +90,7 @@ class Outline:
         self._add_graph(graph, (), 0)
         self.root = Group("", label=graph.name, children=_nest(self.items, 0))
         self.parts: list[Item | Group] = []
+        self._groups: dict[str, Group] = {}
         self._number(self.root, "", Names(item.name for item in self.items))
 
     def find(self, name: str) -> Item | Group:
@@ -105,11 +109,7 @@ class Outline:
         named: dict[str, Item | Group] = {}
         for item in self.items:
             named.update((v.name, item) for v in item.node.outputs) if item.node else None
-        for group in reversed(self.parts):  # a scope that was merged with its only child keeps its name
-            if isinstance(group, Group) and group.parent:
-                name = group.name
-                while len(name) > len(group.parent.name):
-                    named[name], name = group, name.rpartition("/")[0]
+        named |= self._groups
         named.update((item.name, item) for item in self.items if item.kind == "input" and not item.nesting)
         named.update((item.name, item) for item in sorted(self.items, key=lambda i: -i.nesting) if item.node)
         return named
@@ -134,7 +134,7 @@ class Outline:
             reads, where = sources(node.inputs), path + node.scope
             subgraphs = node.subgraphs
             if subgraphs:
-                where += (f"{node.op} {node.name.rpartition('/')[2]}",)
+                where += (node.name.removeprefix("/".join(node.scope) + "/"),)
             for index, subgraph in enumerate(subgraphs):
                 label = f"branch {index}" if len(subgraphs) > 1 else "body"
                 ends = self._add_graph(subgraph, (*where, label), nesting + 1)
@@ -151,6 +151,10 @@ class Outline:
         if isinstance(part, Group):
             if part.parent:
                 part.name = names.fresh(prefix + part.label)
+                # A scope that was merged with its only child can still be found by its own name.
+                paths = accumulate(part.label.split("/"), lambda outer, inner: f"{outer}/{inner}")
+                self._groups |= {prefix + path: part for path in paths if prefix + path not in self._groups}
+                self._groups[part.name] = part
                 prefix = prefix if part.copies > 1 else f"{prefix}{part.label}/"
             for child in part.children:
                 child.parent = part
@@ -194,7 +198,8 @@ def _adopt_strays(items: list[Item], depth: int) -> None:
         inside = set(tangle)
         before = [s.path for item in tangle for s, _ in item.reads if s not in inside and s.varies]
         after = [r.path for item in tangle for r, _ in item.readers if r not in inside and r.varies]
-        shared = tuple(commonprefix(before + after)) if before and after else ()
+        agreed = takewhile(lambda words: len(set(words)) == 1, zip(*before, *after, strict=False))
+        shared = tuple(words[0] for words in agreed) if before and after else ()
         for item in tangle if len(shared) > depth else ():
             item.path = shared
 
@@ -242,12 +247,24 @@ def _find_blocks(children: list[Item | Group]) -> list[Item | Group]:
                 parts.append(Group("", label=f"block {number}", children=_fold_repeats(build(branch))))
         return parts
 
-    return [*ends, *build(blocks)]
+    return [*_fold_ends(ends), *build(blocks)]
+
+
+def _fold_ends(ends: list[Item]) -> list[Item | Group]:
+    """A decoder has dozens of inputs and outputs for its cache; they would make the picture very wide."""
+    parts: list[Item | Group] = []
+    for kind, run in groupby(sorted(ends, key=lambda end: end.kind), key=lambda end: end.kind):
+        alike = list(run)
+        if len(alike) > _MOST_ENDS:
+            alike, rest = alike[:3], alike[3:]
+            parts.append(Group("", label=f"{len(rest)} more {kind}s", children=[*rest], loose=True))
+        parts += alike
+    return parts
 
 
 def _fold_repeats(children: list[Item | Group]) -> list[Item | Group]:
     """Of like groups in a row, keep the first and put the rest behind one box."""
-    groups = [child for child in children if isinstance(child, Group)]
+    groups = [child for child in children if isinstance(child, Group) and child.nodes]
     folded: dict[Item | Group, Group | None] = {}
     for _, run in groupby(groups, key=lambda group: structure.signature(group.items)):
         first, *rest = run

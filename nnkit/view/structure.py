@@ -68,7 +68,7 @@ def blocks(units: Units) -> Tree:
 
 
 def _weights_beside_readers(units: Units) -> list[int]:
-    """The order of the units, with those that only prepare weights or sizes just before their first reader."""
+    """The order of the units, with those that only prepare weights just before their first reader."""
     owner = {item: index for index, unit in enumerate(units) for item in unit}
     place = list(range(len(units)))
     for index in reversed(place):

@@ -91,7 +91,7 @@ def coat(swatch: Swatch | None, area: Rectangle) -> Markup:
         parts.append(tag("rect", "", width=area.width, height=area.height, rx=6, **_fill(swatch)))
     if swatch.note:
         width = round(text_width(swatch.note, 10)) + 8
-        left = area.width - width + 6
+        left = -8  # edges have their labels on the right
         parts.append(tag("rect", "nk-badge", x=left, y=-9, width=width, height=14, rx=7, stroke=swatch.color))
         parts.append(tag("text", "nk-note", swatch.note, x=left + width / 2, y=1.5))
     return join(parts)

@@ -27,18 +27,15 @@ class Backends(Panel):
 
     def __init__(self, bench: Workbench) -> None:
         super().__init__(bench)
-        names = list(dict.fromkeys(["xla", *available_backends()]))
-        self.orders = {name: [name] for name in names} | {
-            f"{name}, then xla": [name, "xla"] for name in names[1:]
-        }
-        self.backend = self.watch(w.Dropdown(options=list(self.orders), description="backend"), self._order)
+        self.orders: dict[str, list[Any]] = {}
+        self.backend = self.watch(w.Dropdown(description="backend"), self._order)
         self.menus = {
             "scheduler": self.menu("scheduler", SCHEDULERS, "Scheduling"),
             "executor": self.menu("executor", EXECUTORS, "Compiling"),
             "planner": self.menu("planner", dict.fromkeys(["wic", *PLANNERS]), "Planning"),
         }
         self.subject = w.Dropdown(description="pin")
-        self.target = w.Dropdown(options=names, value="numpy", description="to")
+        self.target = w.Dropdown(description="to")
         self.pin = button("Pin", self._pin)
         self.shown = self.watch(
             w.Dropdown(options=["reasons", "timeline", "memory plan", "generated code"], description="show"),
@@ -78,9 +75,13 @@ class Backends(Panel):
         write(
             self.text, tag("p", "", summary), join(tag("h5", "", "Pins"), table((), pins)) if pins else None
         )
-        return Scene(program.graph, overlay, below)
+        return Scene(program.graph, overlay, below, state.fed_sizes)
 
     def sync(self, state: State) -> None:
+        if not self.orders:  # looking for devices takes a while, so it waits until the panel is opened
+            names = available_backends()
+            self.orders = {name: [name] for name in names} | {f"{n}, then xla": [n, "xla"] for n in names[1:]}
+            self.target.options, self.target.value = names, "numpy"
         given = state["backend"] or "xla"
         order = list(given) if isinstance(given, list | tuple) else [given]
         label = ", then ".join(getattr(backend, "name", backend) for backend in order)
@@ -121,12 +122,12 @@ class Backends(Panel):
             case "timeline":
                 return profile_figures(state.profile)
             case "memory plan":
-                return as_html(program.memory_at(**state["sizes"]))
+                return as_html(program.memory_at(**state.fed_sizes))
             case "generated code":
                 self._code_of = name = self._selected_node()
                 if name is None or all(node.name != name for node in program.graph.nodes):
                     return tag("p", "nk-dim", "Click a node to see the code that runs it.")
-                source = program.source(name, **state["sizes"])
+                source = program.source(name, **state.fed_sizes)
                 if source is None:
                     return tag("p", "", f"{name} is a library call on {program.placement[name].backend}.")
                 return tag("pre", "", source[:_MOST_CODE], "\n…" * (len(source) > _MOST_CODE))

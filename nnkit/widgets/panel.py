@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ class Scene:
     graph: Graph
     overlay: Overlay = field(default_factory=Overlay)
     below: Markup = field(default_factory=Markup)
+    sizes: Mapping[str, int] | None = None  # if not those of the sliders
 
 
 class Panel:

@@ -1,4 +1,4 @@
-"""What a workbench is set to, and what follows from that. A state never changes, so a failure cannot harm it."""
+"""What a workbench is set to, and what follows from that. Settings never change in place."""
 
 from __future__ import annotations
 
@@ -68,6 +68,11 @@ class State:
         )
 
     @property
+    def fed_sizes(self) -> Mapping[str, int]:
+        """The sizes of a run: feeds that were given do not follow the sliders."""
+        return sizes_of(self.source, self["feeds"]) if self["feeds"] else dict(self["sizes"])
+
+    @property
     def outputs(self) -> Mapping[str, Any]:
         return self.once("outputs", lambda: self.program.run(self.feeds))
 
@@ -93,6 +98,10 @@ class State:
         if result not in self._results:
             self._results[result] = compute()
         return cast(T, self._results[result])
+
+
+def sizes_of(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
+    return feeds.input_sizes(graph, feeds.accept(graph, given))
 
 
 def _call(function: str, options: Mapping[str, Any]) -> str:

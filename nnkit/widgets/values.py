@@ -10,7 +10,6 @@ import numpy as np
 from nnkit import api, diagnose
 from nnkit.ir import Type, Value
 from nnkit.runtime import available_backends
-from nnkit.view import plots
 from nnkit.view.comparisons import comparison_figures, comparison_overlay, verdict
 from nnkit.view.details import statistics
 from nnkit.view.labels import clip
@@ -42,7 +41,7 @@ class Values(Panel):
             lambda seed: bench.request("Running", lambda _: {"seed": seed or None}, "seed"),
         )
         self.name = w.Text(description="tensor", placeholder="click a node, or type a name")
-        self.against = w.Dropdown(options=[_UNOPTIMISED, *available_backends()], description="against")
+        self.against = w.Dropdown(options=[_UNOPTIMISED], description="against")
         self.text = w.HTML()
         actions = line_up(
             button("Run", lambda: self._ask("Running", None, None)),
@@ -67,9 +66,12 @@ class Values(Panel):
             below = join(_closeup(name, array) for name, array in list(state.outputs.items())[:1])
         ran = f"Outputs on {' + '.join(state.program.backends)}, from {source}"
         write(self.text, verdict(comparison) if comparison else None, tag("h5", "", ran), outputs)
-        return Scene(state.program.graph, comparison_overlay(comparison) if comparison else Overlay(), below)
+        overlay = comparison_overlay(comparison) if comparison else Overlay()
+        return Scene(state.program.graph, overlay, below, state.fed_sizes)
 
     def sync(self, state: State) -> None:
+        if len(self.against.options) == 1:
+            self.against.options = _UNOPTIMISED, *available_backends()
         self.seed.value, self.seed.disabled = state["seed"] or 0, bool(state["feeds"])
 
     def selected(self) -> None:
@@ -94,13 +96,9 @@ class Values(Panel):
 
     def _comparison(self, state: State, rival: str) -> diagnose.Comparison:
         def compare() -> diagnose.Comparison:
-            other = (
-                state.source
-                if rival == _UNOPTIMISED
-                else api.compile(
-                    state.source, backend=[rival, "xla"] if rival != "xla" else rival, **state.pass_options
-                )
-            )
+            if rival == _UNOPTIMISED:
+                return diagnose.compare(state.source, state.program, state.feeds)
+            other = api.compile(state.source, backend=[*dict.fromkeys([rival, "xla"])], **state.pass_options)
             return diagnose.compare(other, state.program, state.feeds)
 
         return state.once(f"comparison with {rival}", compare)
@@ -118,6 +116,8 @@ def _summary(name: str, array: Any) -> Markup:
 
 
 def _closeup(name: str, array: Any) -> Markup:
+    from nnkit.view import plots
+
     if isinstance(array, list):
         return join(_closeup(f"{name}[{index}]", element) for index, element in enumerate(array[:3]))
     elements = np.array2string(array, max_line_width=60, precision=4, threshold=40, edgeitems=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,10 +11,11 @@ import ipywidgets as w
 from IPython import get_ipython
 from IPython.display import display, update_display
 
+from nnkit import api
 from nnkit.errors import InputError, NNKitError, suggest
 from nnkit.ir import Graph, Value
 from nnkit.passes import presets
-from nnkit.runtime import Program, feeds
+from nnkit.runtime import Program, compile_graph
 from nnkit.view import Picture, pages
 from nnkit.view.colors import typical_sizes
 from nnkit.view.drawing import checked_sizes, picture_of
@@ -24,7 +26,7 @@ from nnkit.widgets.canvas import Canvas
 from nnkit.widgets.panel import Panel, button, write
 from nnkit.widgets.passes import Passes
 from nnkit.widgets.shapes import Shapes
-from nnkit.widgets.state import State
+from nnkit.widgets.state import State, sizes_of
 from nnkit.widgets.values import Values
 from nnkit.widgets.worker import Stopped, Worker
 
@@ -71,11 +73,12 @@ class Workbench(w.VBox):
         )
         self._tabs.add_class("nk-side").layout.height = f"{height}px"
         self._tabs.observe(lambda change: self._turn_to(change.new), "selected_index")
-        self._status, self._below = w.HTML(), w.HTML().add_class("nk-below")
-        self._stop = button("Stop", self._worker.stop)
+        self._code, self._status, self._error = w.HTML(), w.HTML(), w.HTML()
+        self._below, self._stop = w.HTML().add_class("nk-below"), button("Stop", self._worker.stop)
         self.add_class("nk-workbench").children = (
             w.HBox([self._tabs, self.canvas]).add_class("nk-main"),
-            w.HBox([self._status, self._stop]).add_class("nk-status"),
+            w.HBox([self._code, self._status, self._stop]).add_class("nk-status"),
+            self._error.add_class("nk-failure"),
             self._below,
         )
         _open.append(self)
@@ -132,7 +135,7 @@ class Workbench(w.VBox):
     def request(
         self, doing: str, change: Callable[[State], Any] | None = None, name: str | None = None
     ) -> None:
-        """For panels: in the background, apply the settings that `change` returns, if any, and show the result."""
+        """For panels: in the background, apply any settings that `change` returns, and show the result."""
 
         def job() -> None:
             settings = change(self.state) if change else None
@@ -145,7 +148,9 @@ class Workbench(w.VBox):
         scene = panel.scene(state)
         if self._outline is None or self._outline.graph is not scene.graph:
             self._outline = Outline(scene.graph)
-        sizes = {name: size for name, size in state["sizes"].items() if name in scene.graph.symbols}
+        sizes = {
+            name: n for name, n in (scene.sizes or state["sizes"]).items() if name in scene.graph.symbols
+        }
         self.canvas.show(picture_of(self._outline, scene.overlay, sizes=sizes, height=self.canvas.height))
         self.state = state
         write(self._below, scene.below)
@@ -179,17 +184,18 @@ class Workbench(w.VBox):
 
     def _started(self, doing: str) -> None:
         write(self._status, tag("p", "nk-busy", f"{doing}…"))
-        self._stop.layout.visibility = "visible"
+        self._stop.disabled = False
 
     def _ended(self, error: BaseException | None) -> None:
         if self._worker.has_more and error is None:
             return
         with self._panel.quietly():
             self._panel.sync(self.state)
-        self._stop.layout.visibility = "hidden"
         cause = "Stopped." if isinstance(error, Stopped) else f"{type(error).__name__}: {error}"
-        failure = tag("pre", "nk-error", f"{cause}\nThe workbench is as it was before.") if error else None
-        write(self._status, failure, tag("pre", "nk-code", self.state.code))
+        write(self._error, error and tag("pre", "nk-error", f"{cause}\nThe settings are as they were."))
+        write(self._code, tag("pre", "", self.state.code))
+        write(self._status, tag("p", "nk-dim", "Ready"))
+        self._stop.disabled = True
         if self._saved and self._saved is not self.canvas.picture:
             update_display(self._saved_picture(), raw=True, display_id=self.canvas.token)
 
@@ -221,8 +227,14 @@ class Workbench(w.VBox):
 def _checked(state: State, settings: Mapping[str, Any]) -> State:
     """The state with new settings, each tried now so that a bad one is never kept."""
     settings = dict(settings)
+    options = (p for f in (api.compile, compile_graph) for p in inspect.signature(f).parameters.values())
+    known = {"feeds", "seed", *(p.name for p in options if p.kind is p.KEYWORD_ONLY)}
+    for name in settings.keys() - known:
+        raise InputError(f"A workbench has no setting {name!r}. {suggest(name, sorted(known))}")
+    if not isinstance(seed := settings.get("seed") or 0, int) or seed < 0:
+        raise InputError(f"seed= must be a whole number from 0 up, not {seed!r}.")
     if settings.get("feeds") is not None:
-        settings["sizes"] = feeds.input_sizes(state.source, feeds.accept(state.source, settings["feeds"]))
+        settings["sizes"] = sizes_of(state.source, settings["feeds"])
     elif "sizes" in settings:
         settings["sizes"] = checked_sizes(state.source, {**state["sizes"], **(settings["sizes"] or {})})
     new = state.changed(**settings) if settings else state

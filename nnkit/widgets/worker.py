@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import traceback
 from collections.abc import Callable
 
 Job = Callable[[], object]
@@ -54,7 +55,10 @@ class Worker:
                     self._thread = None
                     return
                 title, job = self._waiting.pop(next(iter(self._waiting)))
-            self._ended(self._attempt(title, job))
+            try:
+                self._ended(self._attempt(title, job))
+            except (Exception, Stopped):  # the thread must live to take the next job
+                traceback.print_exc()
 
     def _attempt(self, title: str, job: Job) -> BaseException | None:
         try:
