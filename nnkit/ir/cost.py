@@ -99,7 +99,8 @@ def _groups(nodes: Iterable[Node], depth: int) -> dict[str, list[Node]]:
     listed = list(nodes)
     few = len(listed) <= _MOST_SCOPES
     for node in listed:
-        path = (*node.scope, node.name) if few else node.scope or (f"({node.op})",)
+        own = node.name.removeprefix("/".join(node.scope) + "/")
+        path = (*node.scope, own) if few else node.scope or (f"({node.op})",)
         groups.setdefault("/".join(path[:depth]), []).append(node)
     return groups
 
