@@ -171,6 +171,12 @@ def test_a_sequence_of_unknown_length_runs_on_the_host():
         nk.compile(graph, backend="numpy")(X, 3)
 
 
+def test_a_branch_inside_an_ops_definition_sees_the_ops_inputs():
+    graph = nk.load(from_text("g (float[n, 2] x) => (float[n, 2] y) { y = LogCumSumExp(x) }", opset=29))
+    assert graph["y"].dtype == np.float32
+    np.testing.assert_allclose(nk.compile(graph, backend="numpy")(X), np.log(np.exp(X).cumsum(0)), atol=1e-6)
+
+
 def test_local_functions_are_inlined_with_their_attributes():
     header = '<domain: "my", opset_import: ["": 20, "my": 1]>'
     model = from_text(

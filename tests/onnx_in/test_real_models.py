@@ -34,14 +34,20 @@ def test_every_shape_and_the_result_match_onnx_runtime(name, model_path):
         models.assert_matches(result, expected[output], name)
 
 
-@pytest.mark.parametrize("name", ["bvlc_alexnet", "inception_v1", "shufflenet", "squeezenet"])
-def test_light_models_match_onnx_runtime(name):
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("bvlc_alexnet", "numpy"), ("inception_v1", "numpy"), ("shufflenet", "numpy"), ("squeezenet", "xla")],
+)
+def test_light_models_match_onnx_runtime(name, backend):
+    """Their weights are one repeated number, so the last softmax would hide any error. Its input does not."""
     pytest.importorskip("onnxruntime")
-    graph = nk.load(LIGHT / f"light_{name}.onnx")
+    model = onnx.load(LIGHT / f"light_{name}.onnx")
+    model.graph.output[0].CopyFrom(onnx.ValueInfoProto(name=model.graph.node[-1].input[0]))
+    graph = nk.load(model)
     (image,) = graph.inputs
     feeds = {image.name: np.random.default_rng(0).standard_normal(image.shape, np.float32)}
-    (expected,) = models.onnx_runtime(LIGHT / f"light_{name}.onnx", feeds).values()
-    models.assert_matches(nk.compile(graph, backend="numpy", optimize=False)(feeds[image.name]), expected)
+    (expected,) = models.onnx_runtime(model, feeds).values()
+    models.assert_matches(nk.compile(graph, backend=backend)(feeds[image.name]), expected)
 
 
 @pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
