@@ -27,8 +27,7 @@ from nnkit.shapes.legal import check_sizes
 class _Setting:
     """What follows from the shapes of the inputs alone."""
 
-    sizes: dict[str, int]
-    given: tuple[int, ...]
+    call: Call  # as it starts
     arenas: Mapping[str, memory.Arena]
 
 
@@ -63,6 +62,7 @@ class Engine:
         self._takers = self._sole_readers()
         self._constraints = self._constraints_on_data()
         self._mark_last_uses()
+        self._shortcut = self._find_shortcut()
         self._settings: Recent[_Setting] = Recent(SIZES_KEPT)
         self._idle: list[memory.Workspace] = []
 
@@ -76,12 +76,25 @@ class Engine:
         ]
         shapes = tuple([getattr(array, "shape", None) for array in arrays])
         setting = self._settings.get(shapes) or self._settings.put(shapes, self._setting(arrays))
+        if self._shortcut and not watch:
+            reads, writes = self._shortcut
+            results = self.tasks[0].runner([arrays[index] for index in reads], setting.call)
+            self.last_sizes = setting.call.sizes
+            return [results[index] for index in writes]
+        return self._run_tasks(arrays, setting, seed, watch)
+
+    def _run_tasks(
+        self, arrays: Sequence[Array], setting: _Setting, seed: int | None, watch: Callable[..., None] | None
+    ) -> list[Array]:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = memory.Workspace(self.backends)
         call = Call(
-            setting.sizes.copy(), setting.given, Arrays(seed, self.ops), workspace.slots(setting.arenas)
+            setting.call.sizes.copy(),
+            setting.call.given,
+            Arrays(seed, self.ops),
+            workspace.slots(setting.arenas),
         )
         live = dict(zip(self._fed, arrays, strict=True))
         for key, backend in self._uploads.items():
@@ -109,7 +122,7 @@ class Engine:
 
     def _setting(self, arrays: Sequence[Array]) -> _Setting:
         sizes = input_sizes(self.graph, arrays)
-        return _Setting(sizes, tuple(sizes.values()), self.arenas(sizes))
+        return _Setting(Call(sizes, tuple(sizes.values()), Arrays(), {}), self.arenas(sizes))
 
     def _result(self, value: Value, live: Mapping[Key, Any], call: Call, given: set[int]) -> Any:
         """An output that the caller owns: no part of an arena, a constant, a feed or another output."""
@@ -124,6 +137,18 @@ class Engine:
             return np.array(result)
         given.add(id(result))
         return result
+
+    def _find_shortcut(self) -> tuple[list[int], list[int]] | None:
+        """If one jitted stage is all there is, a call need only know which arrays go in and come out."""
+        if len(self.tasks) != 1 or not (task := self.tasks[0]).jitted:
+            return None
+        inputs = {value: index for index, value in enumerate(self.graph.inputs)}
+        results = {value: index for index, value in enumerate(task.piece.outputs)}
+        if self.backends[task.backend].memory != HOST or len(results) != len(self.graph.outputs):
+            return None
+        return [inputs[value] for value in task.piece.inputs], [
+            results[value] for value in self.graph.outputs
+        ]
 
     def _sole_readers(self) -> list[Backend | None]:
         """For each input: the backend that reads it, if only the jitted stages of one do."""
