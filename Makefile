@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lab lint models test-tensorflow
+.PHONY: demo test lab lint models bench test-tensorflow
 
 demo: $(VENV)/.has-base  ## the main job on a built-in model; leaves build/demo.svg and build/demo.html
 	$(BIN)/python examples/demo.py build
@@ -21,6 +21,9 @@ lint: $(VENV)/.has-lint
 
 models: $(VENV)/.has-test  ## the real models for tests and benchmarks, into the user's cache
 	$(BIN)/python -m benchmarks.fetch_models
+
+bench: models $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.latency $(ARGS)
 
 test-tensorflow: $(VENV)/.has-tensorflow  ## the tests that need TensorFlow itself as their oracle
 	$(BIN)/python -m pytest tests/tensorflow_in tests/tflite_in $(ARGS)

@@ -8,6 +8,7 @@ from nnkit import formats, ops  # registers the dialects and the core ops
 # Each public name and its home. They load on first use, so that `import nnkit` needs neither JAX nor widgets.
 _HOMES = {
     "Backend": "nnkit.backends",
+    "Costs": "nnkit.runtime",
     "Declined": "nnkit.passes",
     "Dim": "nnkit.shapes",
     "Graph": "nnkit.ir",

@@ -1,0 +1,49 @@
+"""The docs' examples run, their generated tables are current, and their links lead somewhere."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.md")])
+NEEDS = {"opencl.md": "pyopencl", "edge.md": "tensorboard"}
+
+
+def examples(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8"))
+
+
+def run(arguments, folder):
+    environment = {**os.environ, "XDG_CACHE_HOME": str(folder)}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    pytest.importorskip(NEEDS.get(page.name, "nnkit"))
+    (tmp_path / "page.py").write_text("\n".join(examples(page)), "utf-8")
+    run(["page.py"], tmp_path)
+
+
+def test_the_demo_leaves_its_pictures(tmp_path):
+    run([ROOT / "examples" / "demo.py", "out"], tmp_path)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["demo.html", "demo.svg"]
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("docs/*_table.py")), ids=lambda script: script.name)
+def test_a_generated_table_is_current(script):
+    made = runpy.run_path(str(script))
+    assert made["PAGE"].read_text("utf-8") == made["page"](), f"run `python docs/{script.name}`"
+
+
+def test_links_lead_to_files():
+    links = [(p, link) for p in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", p.read_text("utf-8"))]
+    assert [f"{page.name}: {link}" for page, link in links if not (page.parent / link).exists()] == []
