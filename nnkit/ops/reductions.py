@@ -39,7 +39,8 @@ def _reduce_type(x: Value, *, axes: Sequence[int], keepdims: bool = False) -> Ty
 def _reduction(name: str, on_dims: Callable[..., Array] | None = None) -> Any:
     def symbolic(inputs: Sequence[Value], attrs: Mapping[str, Any], dtype: DType) -> Array:
         items = elements(inputs[0])
-        if on_dims is None or dtype != np.int64 or not all(isinstance(x, int | Dim) for x in items.flat):
+        holds_sizes = dtype in (np.int32, np.int64)
+        if on_dims is None or not holds_sizes or not all(isinstance(x, int | Dim) for x in items.flat):
             return None
         return on_dims(items, axis=attrs["axes"], keepdims=attrs["keepdims"])
 

@@ -172,6 +172,7 @@ case("SPLIT_V", [f32(2, 6), const([1, -1, 2]), const(-1)], "SplitV", ["float32"]
 case("SLICE", [f32(-1, 6), const([1, 2]), const([-1, 3])])
 case("SLICE", [f32(5, 6), i32(2, span=(0, 3)), const([2, 3])])
 case("SLICE", [f32(5, 6), i32(2, span=(0, 3)), const([2, -1])])
+case("SLICE", [f32(5, 6), const([1, 2]), i32(2, span=(-1, 4))])
 for masks in (
     {}, {"beginMask": 1, "endMask": 6}, {"shrinkAxisMask": 1}, {"newAxisMask": 2}, {"ellipsisMask": 1},
     {"ellipsisMask": 2, "newAxisMask": 1},

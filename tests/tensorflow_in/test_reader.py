@@ -160,6 +160,15 @@ def test_strided_slice_is_numpys_indexing(load, index, begin, end, strides, mask
     assert_close(evaluated(graph, [x]), [x[index]])
 
 
+def test_shape_arithmetic_in_int32_is_followed(load):
+    """As in `tf.tensordot`, which every dense layer on a sequence becomes."""
+    graph = load(
+        placeholder("x"), const("axes", [0]), node("shape", "Shape", "x"),
+        node("count", "Prod", "shape", "axes", keep_dims=True), node("flat", "Reshape", "x", "count"),
+    )  # fmt: skip
+    assert repr(graph["flat"]) == "flat: f32[3 * batch]"
+
+
 def test_short_list_of_elements_repeats_its_last(load):
     assert evaluated(load(const("c", [1, 2], (4,))), [])[0].tolist() == [1, 2, 2, 2]
 

@@ -116,18 +116,21 @@ def split_v(x: Value, lengths: Value, axis: Value) -> Any:
 
 @movement("tf.Slice tflite.SLICE")
 def slice_by_size(x: Value, begin: Value, size: Value) -> Any:
-    starts, lengths = partial_sizes(begin), partial_sizes(size)
-    spans = list(zip(x.shape, starts, lengths, strict=True))
-    lengths = [n if n != -1 else None if start is None else whole - start for whole, start, n in spans]
-    if None in lengths:
-        raise Late(lengths)
-    for axis, (whole, start, length) in enumerate(zip(x.shape, starts, lengths, strict=True)):
-        require_at_least(whole, (start or 0) + length, "a slice must end inside its axis")
-        require_at_least(start or 0, 0, "a slice must start inside its axis")
-        if start is None:
+    """A length of -1 runs to the end. Where a start or a length is data, the cells are gathered."""
+    for axis, (whole, start, length) in enumerate(
+        zip(x.shape, partial_sizes(begin), partial_sizes(size), strict=True)
+    ):
+        if length is None or (start is None and length == -1):
+            first, count = element(begin, axis), element(size, axis)
+            cells = emit("range", first, emit("where", count < 0, whole, first + count), 1)
+            x = emit("gather", x, cells, axis=axis)
+        elif start is None:
             x = emit("gather", x, run_from(element(begin, axis), length), axis=axis)
-        elif length != whole:
-            x = build.slice_axis(x, axis, start, start + length)
+        else:
+            stop = whole if length == -1 else start + length
+            for later, earlier in ((start, 0), (stop, start), (whole, stop)):
+                require_at_least(later, earlier, "a slice must lie inside its axis")
+            x = x if (start, stop) == (0, whole) else build.slice_axis(x, axis, start, stop)
     return x
 
 
