@@ -75,7 +75,7 @@ class Categories:
         return ", ".join(label if len(counts) == 1 else f"{n} {label}" for label, n in counts.most_common())
 
     def paint(self, boxes: Iterable[Box]) -> Paint:
-        swatches, seen = {}, set()
+        swatches, seen = {}, set[str]()
         for box in boxes:
             nodes = box.nodes
             if box.kind == "group" and not self.named:

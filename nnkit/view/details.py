@@ -21,8 +21,8 @@ from nnkit.view.labels import (
     type_text,
 )
 from nnkit.view.markup import Markup, code, join, table, tag
-from nnkit.view.outline import Group, Item
 from nnkit.view.overlay import Overlay
+from nnkit.view.parts import Group, Item
 
 _BINS = 24
 _MOST_VALUES = 12

@@ -18,8 +18,8 @@ from nnkit.view.labels import (
     telling_attributes,
     type_text,
 )
-from nnkit.view.outline import Group, Item
 from nnkit.view.overlay import Overlay
+from nnkit.view.parts import Group, Item
 
 # Graphviz spends its time on long edges, so those become a "from" line in their reader, and on tall
 # graphs, so those are cut into bands.

@@ -7,7 +7,7 @@ import graphviz
 from nnkit.view.colors import RED, Paint, Swatch
 from nnkit.view.diagram import Box, Diagram
 from nnkit.view.markup import printable
-from nnkit.view.outline import Group
+from nnkit.view.parts import Group
 
 
 def dot_text(diagram: Diagram, paint: Paint) -> str:

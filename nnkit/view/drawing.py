@@ -13,8 +13,9 @@ from nnkit.ir import Graph
 from nnkit.view import colors, folding
 from nnkit.view.diagram import Choices
 from nnkit.view.labels import Sizes
-from nnkit.view.outline import Group, Item, Outline
+from nnkit.view.outline import Outline
 from nnkit.view.overlay import Overlay
+from nnkit.view.parts import Group, Item
 from nnkit.view.picture import Picture
 
 
@@ -51,10 +52,8 @@ def picture_of(
             f"Cannot colour this by {color!r}. {suggest(color, offered)} "
             "A program has 'backend', a profile 'time' and a comparison 'error'."
         )
-    if not isinstance(height, int) or height < 1:
-        raise InputError(f"Cannot draw with height={height!r}. Give a whole number of pixels.")
     choices = Choices(unfolded, marked, sizes, shape_ops, overlay)
-    return Picture(outline, root, choices, offered, color or next(iter(offered)), height)
+    return Picture(outline, root, choices, offered, color or next(iter(offered)), checked_height(height))
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -88,8 +87,16 @@ def _names(given: Any) -> list[str]:
     return [str(getattr(one, "name", one)) for one in (given if several else [given])]
 
 
+def checked_height(height: int) -> int:
+    if not isinstance(height, int) or height < 1:
+        raise InputError(f"Cannot draw with height={height!r}. Give a whole number of pixels.")
+    return height
+
+
 def checked_sizes(graph: Graph, sizes: Sizes) -> Sizes:
     known = (*graph.symbols, *graph.data_symbols)
+    if not isinstance(sizes, Mapping):
+        raise InputError(f"sizes= must map names to numbers, as in {{'batch': 8}}, not {sizes!r:.60}.")
     for name, size in sizes.items():
         if name not in known:
             raise InputError(f"{graph.name!r} has no size {name!r}. {suggest(name, known)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from nnkit.view.outline import Group, Item
+from nnkit.view.parts import Group, Item
 
 SMALL = 34
 """A graph with no more nodes and ends than this is drawn whole."""

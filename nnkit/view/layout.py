@@ -15,7 +15,7 @@ import graphviz
 from nnkit.errors import LimitError, UnsupportedError
 from nnkit.view.diagram import Band, Box, Diagram, Edge
 from nnkit.view.labels import clip
-from nnkit.view.outline import Group
+from nnkit.view.parts import Group
 
 LINE_HEIGHT = 14
 TITLE_HEIGHT = 26

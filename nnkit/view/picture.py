@@ -18,7 +18,8 @@ from nnkit.view.dot import dot_text
 from nnkit.view.labels import clip, count
 from nnkit.view.layout import Layout, lay_out
 from nnkit.view.markup import Markup, tag
-from nnkit.view.outline import Group, Item, Outline
+from nnkit.view.outline import Outline
+from nnkit.view.parts import Group, Item
 
 _LEGEND_WIDTH = 680
 

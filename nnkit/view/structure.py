@@ -6,15 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from nnkit.ir import find_op
-
-if TYPE_CHECKING:
-    from nnkit.view.outline import Item
+from nnkit.view.parts import Item
 
 Tree: TypeAlias = list["int | Tree"]
-Units: TypeAlias = Sequence[Sequence["Item"]]  # in order; each is one node, or a scope that stays whole
+Units: TypeAlias = Sequence[Sequence[Item]]  # in order; each is one node, or a scope that stays whole
 
 _MOST_SIDE_BY_SIDE = 32
 _LONGEST_PERIOD = 24
@@ -24,12 +22,10 @@ _SHARED = 4  # a value with more readers, such as a mask, does not tie them into
 def signature(items: Sequence[Item]) -> Hashable:
     """Equal for blocks with the same ops, weight shapes and result types."""
     nodes = (item.node for item in items if item.node and item.varies)
-    return frozenset(
-        Counter(
-            (n.op, *(v.shape for v in n.inputs if v.is_constant), *((v.dtype, v.shape) for v in n.outputs))
-            for n in nodes
-        ).items()
-    ) or id(items)
+    counts = Counter(
+        (n.op, *(v.shape for v in n.inputs if v.is_constant), *(v.type for v in n.outputs)) for n in nodes
+    )
+    return frozenset(counts.items()) if counts else object()
 
 
 def tangles(loose: Sequence[Item], scopes: Units) -> list[list[Item]]:

@@ -19,7 +19,7 @@ from nnkit.view.layout import (
     text_width,
 )
 from nnkit.view.markup import Markup, asset, join, tag
-from nnkit.view.outline import Group
+from nnkit.view.parts import Group
 
 _MARGIN = 14
 _LEGEND_ROW = 20

@@ -10,7 +10,7 @@ import ipywidgets as w
 from nnkit.runtime import EXECUTORS, PLANNERS, SCHEDULERS, available_backends
 from nnkit.view.labels import clip, count
 from nnkit.view.markup import Markup, code, join, table, tag
-from nnkit.view.outline import Item
+from nnkit.view.parts import Item
 from nnkit.view.programs import placement_table, profile_figures, program_overlay, time_coloring
 from nnkit.view.results import as_html
 from nnkit.widgets.panel import Panel, Scene, button, line_up, write

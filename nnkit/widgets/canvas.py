@@ -14,7 +14,7 @@ import traitlets
 from nnkit.ir import Value
 from nnkit.view import Picture, pages
 from nnkit.view.markup import asset
-from nnkit.view.outline import Group, Item
+from nnkit.view.parts import Group, Item
 
 Selection = Item | Group | None
 
@@ -44,7 +44,6 @@ class Canvas(anywidget.AnyWidget):
         self._given: Picture | None = None
         self._folds: dict[str, bool] = {}  # the user's choices, which outlive a change of graph
         self._shape_ops: bool | None = None
-        self._color: str | None = None
         self._edition = 0  # ids mean something only within one
         self._lock = threading.RLock()
         self.on_msg(lambda _, message, __: self._receive(**message))
@@ -52,16 +51,13 @@ class Canvas(anywidget.AnyWidget):
     def show(self, given: Picture, focus: bool = False) -> None:
         """Draw a picture with the user's folding and colour. `focus` brings the selection into view."""
         last = self.picture
-        color = self._color if self._given and self._given.color == given.color else None
         groups = (part for part in given.outline.parts if isinstance(part, Group))
-        picture = dataclasses.replace(
-            given, color=color if color in given.colorings else given.color
-        ).choosing(
-            unfolded={
-                group for group in groups if self._folds.get(group.name, group in given.choices.unfolded)
-            },
+        picture = given.choosing(
+            unfolded={g for g in groups if self._folds.get(g.name, g in given.choices.unfolded)},
             shape_ops=given.choices.shape_ops if self._shape_ops is None else self._shape_ops,
         )
+        if last and self._given and self._given.color == given.color and last.color in given.colorings:
+            picture = dataclasses.replace(picture, color=last.color)
         page = picture.page() | {"shapeOps": picture.choices.shape_ops}
         with self._lock, self.hold_sync():
             if last is None or last.outline is not picture.outline:
@@ -69,7 +65,7 @@ class Canvas(anywidget.AnyWidget):
                 self.index = picture.index()
                 name = self.selection and self.selection.name
                 self.selection = picture.outline.find(name) if name and name in picture.outline else None
-            self._given, self.picture, self._color = given, picture, color
+            self._given, self.picture = given, picture
             self.page = page | {"edition": self._edition}
             self._paint()
             self._describe(focus)
@@ -93,7 +89,7 @@ class Canvas(anywidget.AnyWidget):
                 self.selection = None if target is None else picture.outline.parts[target]
                 self._describe()
             elif action == "color":
-                self._color, self.picture = target, dataclasses.replace(picture, color=target)
+                self.picture = dataclasses.replace(picture, color=target)
                 self._paint()
         match action:
             case "select":

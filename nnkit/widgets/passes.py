@@ -19,7 +19,7 @@ from nnkit.passes.rule import RULES, USER
 from nnkit.view.histories import step_overlay, step_text
 from nnkit.view.labels import clip, count
 from nnkit.view.markup import asset, tag
-from nnkit.view.outline import Item
+from nnkit.view.parts import Item
 from nnkit.view.results import as_html
 from nnkit.widgets.panel import Panel, Scene, button, line_up, write
 from nnkit.widgets.state import State

@@ -14,8 +14,8 @@ from nnkit.view.comparisons import comparison_figures, comparison_overlay, verdi
 from nnkit.view.details import statistics
 from nnkit.view.labels import clip
 from nnkit.view.markup import Markup, code, join, tag
-from nnkit.view.outline import Item
 from nnkit.view.overlay import Overlay
+from nnkit.view.parts import Item
 from nnkit.widgets.panel import Panel, Scene, button, line_up, write
 from nnkit.widgets.state import State
 
@@ -86,8 +86,10 @@ class Values(Panel):
 
     def _ask(self, doing: str, rival: str | None, tensor: str | None) -> None:
         def ask(state: State) -> None:
-            # The state keeps these results. What fails here is not asked for again.
-            _tensor(state, tensor) if tensor else state.outputs
+            # Tried first, so that a request that fails is not repeated for every later state.
+            state.outputs  # noqa: B018
+            if tensor:
+                _tensor(state, tensor)
             if rival:
                 self._comparison(state, rival)
             self.running, self.rival, self.tensor = True, rival, tensor

@@ -18,7 +18,7 @@ from nnkit.passes import presets
 from nnkit.runtime import Program, compile_graph
 from nnkit.view import Picture, pages
 from nnkit.view.colors import typical_sizes
-from nnkit.view.drawing import checked_sizes, picture_of
+from nnkit.view.drawing import checked_height, checked_sizes, picture_of
 from nnkit.view.markup import join, tag
 from nnkit.view.outline import Outline
 from nnkit.widgets.backends import Backends
@@ -52,7 +52,7 @@ def explore(
     for name in names or [""]:
         if name not in PANELS:
             raise InputError(f"There is no panel {name!r}. {suggest(name, PANELS)}")
-    return Workbench(State(graph, {"sizes": typical_sizes(graph)}), names, height, settings)
+    return Workbench(State(graph, {"sizes": typical_sizes(graph)}), names, checked_height(height), settings)
 
 
 class Workbench(w.VBox):
@@ -236,7 +236,7 @@ def _checked(state: State, settings: Mapping[str, Any]) -> State:
     if settings.get("feeds") is not None:
         settings["sizes"] = sizes_of(state.source, settings["feeds"])
     elif "sizes" in settings:
-        settings["sizes"] = checked_sizes(state.source, {**state["sizes"], **(settings["sizes"] or {})})
+        settings["sizes"] = {**state["sizes"], **checked_sizes(state.source, settings["sizes"] or {})}
     new = state.changed(**settings) if settings else state
     presets.select(new["passes"], new["skip"] or ())
     if settings.keys() & new.pass_options.keys():
@@ -254,10 +254,6 @@ def _running_cell() -> tuple[str, int] | None:
 
 def _parts(widget: Any) -> Iterator[Any]:
     yield widget
-    for part in (
-        *getattr(widget, "children", ()),
-        getattr(widget, "layout", None),
-        getattr(widget, "style", None),
-    ):
-        if isinstance(part, w.Widget):
-            yield from _parts(part)
+    yield from (getattr(widget, name) for name in ("layout", "style") if widget.has_trait(name))
+    for child in getattr(widget, "children", ()):
+        yield from _parts(child)

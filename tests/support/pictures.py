@@ -1,0 +1,93 @@
+"""Small graphs to draw, and ways to read a picture back."""
+
+import base64
+import dataclasses
+import gzip
+import json
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+
+from nnkit.ir import Builder, Type, Value, emit
+from nnkit.ir.parser import parse_example
+from nnkit.shapes import symbol
+
+HOSTILE = (
+    "<script>window.hacked=1</script>",
+    '"><img src=x onerror="window.hacked=1">',
+    "a\\N\\l\\",
+    "<b>",
+    "]]> &amp; $\\frac{x$ \x00\x1b",
+    "层 ' \n",
+)
+
+NET = """graph net(x: f32[batch, 3, side, side]) {
+  w: f32[4, 3, 3, 3] = const
+  b: f32[4, 1, 1] = const
+  features = conv(x, w, strides=(1, 1), pads=((0, 0), (0, 0)), dilations=(1, 1))
+  shifted = add(features, b)
+  active = relu(shifted)
+  y = reduce_mean(active, axes=(2, 3))
+  return y
+}"""
+
+
+def net():
+    return parse_example(NET)
+
+
+def residual(blocks, scoped=True):
+    """A stem, then `blocks` like residual blocks."""
+    weights = np.random.default_rng(0).standard_normal((blocks + 1, 8, 8), np.float32) / 8
+    with Builder("tower") as builder:
+        x = builder.add_input(Value.of("x", Type(np.dtype("float32"), (symbol("batch"), 8))))
+        x = emit("tanh", x @ weights[0])
+        for index in range(blocks):
+            builder.scope = (f"layer.{index}",) * scoped
+            builder.stem = f"layer.{index}" * scoped
+            x = x + emit("relu", emit("neg", emit("sigmoid", x @ weights[index + 1])))
+    return builder.finish([x])
+
+
+def hostile():
+    """A graph in which the graph, its scopes, nodes and values all have names full of markup."""
+    with Builder(HOSTILE[0]) as builder:
+        x = builder.add_input(Value.of(HOSTILE[1], Type(np.dtype("float32"), (2, 3))))
+        for name in HOSTILE:
+            builder.scope, builder.stem = (name,), name
+            x = emit("tanh", emit("neg", emit("neg", x * builder.constant(np.full(3, 2, np.float32)))))
+    return builder.finish([x])
+
+
+def without_scopes(graph):
+    return dataclasses.replace(graph, nodes=tuple(dataclasses.replace(n, scope=()) for n in graph.nodes))
+
+
+def shapes(svg, kind):
+    """The lines of text in each element of a class, from SVG that must be well formed."""
+    found = (e for e in ElementTree.fromstring(svg).iter() if kind in e.get("class", "").split())
+    return [[" ".join(text.itertext()) for text in e.iterfind(".//{*}text")] for e in found]
+
+
+class Page(HTMLParser):
+    """The elements and the text of some HTML, the images in it, and the scenes that its viewers carry."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(html)
+        given = [attributes for _, attributes in self.elements]
+        self.images = [base64.b64decode(a["src"].partition(",")[2]).decode() for a in given if "src" in a]
+        packed = [base64.b64decode(a["data-scenes"]) for a in given if "data-scenes" in a]
+        self.scenes = [scene for data in packed for scene in json.loads(gzip.decompress(data))]
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += "" if self.lasttag in ("script", "style") else f"{data} "
+
+
+def shown(subject):
+    return Page(subject._repr_mimebundle_()["text/html"])
