@@ -7,8 +7,8 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-base  ## the main job on a built-in model; leaves build/demo.svg and build/demo.html
 	$(BIN)/python examples/demo.py build
 
-test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+test: $(VENV)/.has-test  ## one BLAS thread each, as two workers' threads would fight
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lab: $(VENV)/.has-lab
 	$(BIN)/jupyter lab notebooks

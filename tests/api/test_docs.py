@@ -40,6 +40,7 @@ def test_the_demo_leaves_its_pictures(tmp_path):
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("docs/*_table.py")), ids=lambda script: script.name)
 def test_a_generated_table_is_current(script):
+    pytest.importorskip(NEEDS.get(script.name.replace("_table.py", ".md"), "nnkit"))
     made = runpy.run_path(str(script))
     assert made["PAGE"].read_text("utf-8") == made["page"](), f"run `python docs/{script.name}`"
 
