@@ -47,7 +47,7 @@ def remove_nan_guard(graph: Neighbourhood, node: Node) -> Answer:
 
 @fast_math(
     "exp",
-    example="(x: f32[n, 4]) { e = exp(x); total = reduce_sum(e, axes=(1,), keepdims=True); y = div(e, total) }",
+    example="(x: f32[n, 4]) { e = exp(x); s = reduce_sum(e, axes=(1,), keepdims=True); y = div(e, s) }",
 )
 def recognize_bare_softmax(graph: Neighbourhood, node: Node) -> Answer:
     """`exp(x)` over its sum becomes `softmax`, which gives numbers where that would overflow to NaN."""
