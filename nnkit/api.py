@@ -12,6 +12,7 @@ from nnkit.errors import FormatError, InputError, NNKitError
 from nnkit.formats.sources import format_of
 from nnkit.ir import Graph, raise_problems, rebuild, with_types
 from nnkit.ir import lower as lower_graph
+from nnkit.ir.collector import collector_paused
 from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
 from nnkit.ir.lowering import up_to_date
 from nnkit.passes import presets
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from nnkit.runtime import Program
 
 
+@collector_paused()
 def load(
     source: str | os.PathLike[str] | ModelProto,
     *,

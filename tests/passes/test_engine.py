@@ -1,5 +1,6 @@
 """The driver: choosing rules, the history, users' rules, and what it costs."""
 
+import gc
 import random
 
 import numpy as np
@@ -301,6 +302,7 @@ def test_a_bad_rule_is_named_and_changes_nothing(function, message):
     with pytest.raises(RuleError, match=f"'bad'.*{message}"):
         nk.optimize(graph, passes=[Rule("bad", ("neg",), function, "user", "")])
     assert str(graph) == before
+    assert gc.isenabled()
 
 
 def test_a_rule_for_a_misspelt_op_is_refused():
