@@ -23,7 +23,7 @@ from nnkit.runtime.profile import time_tasks
 from nnkit.runtime.stages import piece_of
 from nnkit.shapes import symbol
 
-_RUNS = 3
+_WARM_UPS, _RUNS = 2, 5  # the first call compiles, and the second still touches new pages
 _SECONDS_PER_WORK = 1e-10  # for a node that cannot be run alone
 _COPIED_BYTES = (1 << 10, 1 << 22)
 
@@ -127,10 +127,9 @@ def _copy_rows(source: Backend, target: Backend) -> Iterator[Row]:
 
 
 def _typical(action: Callable[[], object]) -> float:
-    action()
     times = []
-    for _ in range(_RUNS):
+    for _ in range(_WARM_UPS + _RUNS):
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)
-    return statistics.median(times)
+    return statistics.median(times[_WARM_UPS:])
