@@ -1,0 +1,103 @@
+"""Each notebook runs in a fresh kernel as a reader finds it. Then its controls move and its solutions run."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+nbclient = pytest.importorskip("nbclient")
+nbformat = pytest.importorskip("nbformat")
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+NOTEBOOKS = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
+NEEDS = {"10_opencl": "pyopencl", "11_quantization": "sklearn", "13_microcontroller": "tflite"}
+TRAINED_MODELS = {
+    "12_case_study": "minilm",
+    "13_microcontroller": "mlperf-tiny/vww_96_int8.tflite",
+}
+
+STRICT = "import warnings; warnings.simplefilter('error')"
+HIDE_MODELS = "import course; course.find_model = lambda file: None"
+MOVE_CONTROLS = """
+for _view in [each for each in globals().values() if callable(each) and hasattr(each, "controls")]:
+    for _control in _view.controls.values():
+        for _control.index in (len(_control.options) - 1, 0):
+            pass
+"""
+
+
+def read(name):
+    return nbformat.read(FOLDER / f"{name}.ipynb", 4)
+
+
+def exercises(notebook):
+    """Each exercise's check, and the code of its solution."""
+    tagged = [cell for cell in notebook.cells if cell.metadata.get("tags")]
+    assert [cell.metadata.tags for cell in tagged] == [["exercise"], ["check"], ["solution"]] * (
+        len(tagged) // 3
+    )
+    folded = re.compile(r"<details>.*?```python\n(.*?)```.*</details>", re.DOTALL)
+    pairs = zip(tagged[1::3], tagged[2::3], strict=True)
+    return [(check, folded.fullmatch(solution.source)[1]) for check, solution in pairs]
+
+
+def printed(cell, stream="stdout"):
+    return "".join(output.text for output in cell.get("outputs", ()) if output.get("name") == stream)
+
+
+def work_through(name, folder, *setup):
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
+    notebook, code = read(name), nbformat.v4.new_code_cell
+    unsolved = exercises(notebook)
+    solved = [(code(solution), code(check.source)) for check, solution in unsolved]
+    notebook.cells = [
+        *map(code, (STRICT, *setup)),
+        *notebook.cells,
+        code(MOVE_CONTROLS),
+        *(cell for pair in solved for cell in pair),
+    ]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder), "IPYTHONDIR": str(folder)}
+    nbclient.NotebookClient(notebook, timeout=600).execute(cwd=FOLDER, env={**os.environ, **offline})
+
+    assert not "".join(printed(cell, "stderr") for cell in notebook.cells)
+    for widget in notebook.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"].values():
+        assert "nk-error" not in str(widget["state"].get("value"))
+    for check, _ in unsolved:
+        assert printed(check).startswith("✗"), check.source
+    for _, check in solved:
+        assert printed(check).startswith("✓"), printed(check)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_runs_offline_and_checks_its_exercises(name, tmp_path):
+    work_through(name, tmp_path, HIDE_MODELS)
+
+
+@pytest.mark.parametrize("name", TRAINED_MODELS)
+def test_runs_on_its_trained_model(name, tmp_path, model_path):
+    model_path(TRAINED_MODELS[name])
+    work_through(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_is_saved_clean_with_a_question_a_control_and_exercises(name):
+    notebook = read(name)
+    nbformat.validate(notebook)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    assert "?**" in notebook.cells[0].source
+    assert len(exercises(notebook)) >= 2
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    assert "@live(" in code or "nk.explore(" in code
+    assert not re.search(r"from nnkit|import nnkit\.|\._[a-z]", code), "use the public API alone"
+
+
+def test_links_lead_somewhere_and_the_index_is_whole():
+    def links(text):
+        return set(re.findall(r"\]\((?!https:)(.*?)\)", text))
+
+    listed = links((FOLDER / "README.md").read_text(encoding="utf-8"))
+    assert listed >= {f"{name}.ipynb" for name in NOTEBOOKS}
+    prose = [cell.source for name in NOTEBOOKS for cell in read(name).cells if cell.cell_type == "markdown"]
+    assert not [link for link in listed.union(*map(links, prose)) if not (FOLDER / link).exists()]
