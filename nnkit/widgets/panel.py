@@ -45,7 +45,11 @@ class Panel:
         """Make the controls agree with a state."""
 
     def selected(self) -> None:
-        """The selection in the picture has changed."""
+        """The selection, or the graph that it is in, may have changed."""
+
+    def clicked(self) -> None:
+        """The user chose something in the picture, or its background."""
+        self.selected()
 
     def clicked_dim(self, value: Value, axis: int) -> None:
         """A dim on an edge was clicked."""

@@ -59,7 +59,7 @@ class Shapes(Panel):
             slider.max = max(slider.max, state["sizes"][name])
             slider.value = state["sizes"][name]
 
-    def selected(self) -> None:
+    def clicked(self) -> None:
         if self.story and self.bench.canvas.selection is None:
             self.story = None
             self.bench.request("Drawing")

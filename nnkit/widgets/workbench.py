@@ -65,7 +65,7 @@ class Workbench(w.VBox):
         self._cell = _running_cell()
         self._outline: Outline | None = None
         self._saved: Picture | None = None  # what the notebook's file holds, once this is displayed
-        self.canvas = Canvas(height, self._selected, self._clicked_dim, self._defer)
+        self.canvas = Canvas(height, self._clicked, self._clicked_dim, self._defer)
         self._panels: dict[str, Panel] = {name: PANELS[name](self) for name in panels}
         self._panel = self._panels[panels[0]]
         self._tabs = w.Tab(
@@ -173,8 +173,8 @@ class Workbench(w.VBox):
 
         self.request("Compiling" if isinstance(panel, Backends | Values) else "Drawing", turn, "panel")
 
-    def _selected(self) -> None:
-        self._panel.selected()
+    def _clicked(self) -> None:
+        self._panel.clicked()
 
     def _clicked_dim(self, value: Value, axis: int) -> None:
         self._panel.clicked_dim(value, axis)

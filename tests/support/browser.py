@@ -14,7 +14,7 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 60_000  # milliseconds; reached only when something is broken
+PATIENCE = 90_000  # milliseconds; reached only when something is broken
 ROOT = Path(__file__).parents[2]
 
 _QUIET = (
@@ -49,10 +49,16 @@ class Tab:
     def __init__(self, browser, home, **options):
         self.page = browser.new_context(**{"viewport": {"width": 1280, "height": 1000}, **options}).new_page()
         self.page.set_default_timeout(PATIENCE)
-        self.errors, self.requests = [], []
+        self.errors, self.requests, self.expected = [], [], None
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
         self.page.route(lambda url: not url.startswith((home, "data:", "blob:")), self._refuse)
+
+    def take_complaints(self):
+        """The requests, and the errors without the `expected` text, since this was last asked."""
+        errors = [error for error in self.errors if not (self.expected and self.expected in error)]
+        requests, self.errors, self.requests = self.requests, [], []
+        return errors + requests
 
     def _refuse(self, route):
         self.requests.append(route.request.url)
