@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Node, Type, Value
+from nnkit.ir import Array, Node, Type, Value, is_float
 from nnkit.ops.activations import activate, require_activation
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, require_rank
@@ -148,12 +148,22 @@ def _numpy_conv(
         for _, at in taps(window, counts, strides, dilations)
     ]
     depth = per_group * len(seen)
+    if layout == LAST and len(seen) > 1 and x.ndim == 3 and strides == (1,) and is_float(x.dtype):
+        return _sum_of_products(seen, w)
     if layout == LAST:
         return matmul(xp, np.concatenate(seen, -1) if len(seen) > 1 else seen[0], w.reshape(depth, made))
     columns = (np.stack(seen, 2) if len(seen) > 1 else seen[0]).reshape(
         batch, groups, depth, math.prod(counts)
     )
     return matmul(xp, w.reshape(groups, made // groups, depth), columns).reshape(batch, made, *counts)
+
+
+def _sum_of_products(seen: Sequence[Array], w: Array) -> Array:
+    """Along one axis each cell of the window sees whole rows, which BLAS can read where they lie."""
+    total = seen[0] @ w[0]
+    for rows, matrix in zip(seen[1:], w[1:], strict=True):
+        total += rows @ matrix
+    return total
 
 
 def _numpy_conv_transpose(

@@ -1,5 +1,7 @@
 """Each core op's shape rule against its kernel, its NumPy kernel against JAX, and its decomposition."""
 
+import math
+
 import jax
 import numpy as np
 import pytest
@@ -110,3 +112,8 @@ def test_tracked_contents_agree_with_a_run(steps, dtype, last):
     for n in range(14) if value.contents is not None else ():
         (result,) = run_graph(Arrays(), builder.finish([value]), [np.zeros(n, np.float32)])
         assert result[0] == evaluate(value.contents[0], {"n": n})
+
+
+def test_erf_on_numpy_is_as_good_as_float32_allows():
+    x = np.float32([*np.linspace(-6, 6, 20001), 1e-30, np.inf, -np.inf, np.nan])
+    np.testing.assert_allclose(Arrays().erf(x), [math.erf(number) for number in x], rtol=4e-7)

@@ -24,19 +24,21 @@ rule = family("target")
 _GOOD_ROWS, _LEAST_WEIGHTS = (64, 128), 2**17
 
 
-@rule("linear", example="(x: f32[n, 512]) { w: f32[512, 512] = const; y = linear(x, w) }")
+@rule("linear", "matmul", example="(x: f32[n, 512]) { w: f32[512, 512] = const; y = linear(x, w) }")
 def weights_on_the_left(graph: Neighbourhood, node: Node, forced: bool = False) -> Answer:
     """With 64 or 128 rows, large weights become the left operand, which XLA need not copy."""
     x, w, *bias = node.inputs
-    rows = product(x.shape[:-1])
-    if not w.is_constant or w.dtype != np.float32:
-        return Declined(f"{w.name!r} is not a float32 constant")
-    if not forced and w.data.size < _LEAST_WEIGHTS:
-        return Declined(f"it pays from {_LEAST_WEIGHTS:,} weights up, and {w.name!r} has {w.data.size:,}")
+    rows, tied = product(x.shape[:-1]), graph.producer(w)  # a tied embedding table comes through a transpose
+    stored = tied.inputs[0] if tied and tied.op == "transpose" and tied.attrs["perm"] == (1, 0) else w
+    if not stored.is_constant or w.rank != 2 or w.dtype != np.float32:
+        return Declined(f"{w.name!r} is not a constant float32 matrix")
+    if not forced and stored.data.size < _LEAST_WEIGHTS:
+        return Declined(f"it pays from {_LEAST_WEIGHTS:,} weights up, and {w.name!r} has {w.size:,}")
     if not forced and isinstance(rows, int) and rows not in _GOOD_ROWS:
         return Declined(f"it pays with {' or '.join(map(str, _GOOD_ROWS))} rows, not {rows}")
-    swapped = build.constant(w.data.T, name=f"{w.name}/transposed")
-    return emit("xla.linear", x, w, swapped, *bias, rows=None if forced else _GOOD_ROWS, **node.attrs)
+    swapped = build.constant(w.data.T, name=f"{w.name}/transposed") if stored is w else stored
+    attrs = {"rows": None if forced else _GOOD_ROWS, "activation": node.attrs.get("activation")}
+    return emit("xla.linear", x, w, swapped, *bias, **attrs)
 
 
 def _infer(x: Value, w: Value, swapped: Value, *bias: Value, **attrs: Any) -> Type:
