@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from nnkit.errors import FormatError, InputError, NNKitError
 from nnkit.formats.sources import format_of
-from nnkit.ir import Graph, raise_problems, rebuild, with_types
+from nnkit.ir import Graph, rebuild, with_types
 from nnkit.ir import lower as lower_graph
 from nnkit.ir.collector import collector_paused
 from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
 from nnkit.ir.lowering import up_to_date
+from nnkit.ir.usable import require_graph, runnable
 from nnkit.passes import presets
+from nnkit.runtime import compile as compile
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-    from nnkit.runtime import Program
 
 
 @collector_paused()
@@ -102,7 +102,7 @@ def optimize(
     `strategy` is `saturate` or `restart`. `verify` runs the graph before and after, on the feeds given
     or on generated ones, and names the first rewrite that changed a result.
     """
-    graph = up_to_date(_require_graph(graph, "optimize"))
+    graph = up_to_date(require_graph(graph, "optimize"))
     result = presets.optimize(graph, passes, skip, strategy)
     if verify is not False and verify is not None:
         import_module("nnkit.diagnose").verify(graph, result, verify)
@@ -119,14 +119,7 @@ def quantize(
     """
     from nnkit.diagnose.quantize import quantize as quantize_graph
 
-    return quantize_graph(_runnable(graph, "quantize"), samples, per_channel, keep_float)
-
-
-def compile(graph: Graph, **options: Any) -> Program:
-    """Optimise a graph, place its nodes on backends, and return a program to call."""
-    from nnkit.runtime import compile_graph
-
-    return compile_graph(_runnable(graph, "compile"), **options)
+    return quantize_graph(runnable(graph, "quantize"), samples, per_channel, keep_float)
 
 
 def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
@@ -145,18 +138,4 @@ def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
     for option in options.keys() - ({"opset"} if suffix == ".onnx" else set()):
         raise InputError(f"Saving as {suffix} has no option {option}=. Leave it out.")
     writer = import_module("nnkit.formats.onnx_export" if suffix == ".onnx" else "nnkit.formats.nnk")
-    writer.write(_require_graph(subject, "save"), path, **options)
-
-
-def _runnable(graph: Graph, verb: str) -> Graph:
-    graph = up_to_date(_require_graph(graph, verb))
-    raise_problems(graph)
-    return graph
-
-
-def _require_graph(graph: Any, verb: str) -> Graph:
-    if not isinstance(graph, Graph):
-        hint = "nk.trace(function, ...)" if callable(graph) else "nk.load(path)"
-        hint = "program.graph" if isinstance(getattr(graph, "graph", None), Graph) else hint
-        raise InputError(f"nk.{verb} takes a graph, not a {type(graph).__name__}. Get one from {hint}.")
-    return graph
+    writer.write(require_graph(subject, "save"), path, **options)

@@ -24,6 +24,17 @@ def _binary(a: Value, b: Value) -> Type:
     return Type(common_dtype(a, b), broadcast_shapes(a.shape, b.shape))
 
 
+def _number(x: Value) -> Type:
+    if x.dtype == bool:
+        raise ShapeError("the input must hold numbers, not booleans; cast it first")
+    return x.type
+
+
+def _binary_numbers(a: Value, b: Value) -> Type:
+    _number(a)
+    return _binary(a, b)
+
+
 def _comparison(a: Value, b: Value) -> Type:
     return Type(DTYPES["bool"], _binary(a, b).shape)
 
@@ -55,9 +66,9 @@ for _name in ("exp", "expm1", "log", "log1p", "sqrt", "erf", "sin", "cos", "tan"
     _from_library(_name, _name, _of_floats, f"`{_name}(x)`.")
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _from_library(f"a{_name}", f"arc{_name}", _of_floats, f"The inverse of `{_name}`.")
-_from_library("neg", "negative", unchanged, "`-x`.", contents.neg)
+_from_library("neg", "negative", _number, "`-x`.", contents.neg)
 _from_library("abs", "abs", unchanged, "The magnitude.", contents.absolute)
-_from_library("sign", "sign", unchanged, "-1, 0 or 1.")
+_from_library("sign", "sign", _number, "-1, 0 or 1.")
 _from_library("floor", "floor", unchanged, "Rounds down.", contents.floor)
 _from_library("ceil", "ceil", unchanged, "Rounds up.", contents.ceil)
 _from_library("round", "round", unchanged, "Rounds to the nearest whole number, and ties to the even one.")
@@ -68,10 +79,10 @@ _from_library("xor", "bitwise_xor", _binary_bits, "Logical for booleans, bitwise
 _from_library("shift_left", "left_shift", _binary_bits, "`a << b`.")
 _from_library("shift_right", "right_shift", _binary_bits, "`a >> b`, keeping the sign of signed integers.")
 _from_library("add", "add", _binary, "`a + b`.", contents.add)
-_from_library("sub", "subtract", _binary, "`a - b`.", contents.sub)
+_from_library("sub", "subtract", _binary_numbers, "`a - b`.", contents.sub)
 _from_library("mul", "multiply", _binary, "`a * b`.", contents.mul)
-_from_library("rem", "fmod", _binary, "The remainder with the sign of `a`.", contents.rem)
-_from_library("mod", "mod", _binary, "The remainder with the sign of `b`.", contents.mod)
+_from_library("rem", "fmod", _binary_numbers, "The remainder with the sign of `a`.", contents.rem)
+_from_library("mod", "mod", _binary_numbers, "The remainder with the sign of `b`.", contents.mod)
 _from_library("maximum", "maximum", _binary, "The larger; NaN if either is.", contents.larger)
 _from_library("minimum", "minimum", _binary, "The smaller; NaN if either is.", contents.smaller)
 _from_library("equal", "equal", _comparison, "`a == b`.", contents.is_equal)
@@ -85,7 +96,7 @@ def rsqrt(xp: Arrays, x: Array) -> Array:
     return xp.lax.rsqrt(x) if xp.lax else 1 / np.sqrt(xp.widen(x))
 
 
-@_elementwise("div", _binary, contents.div)
+@_elementwise("div", _binary_numbers, contents.div)
 def div(xp: Arrays, a: Array, b: Array) -> Array:
     """`a / b`. Integers round toward zero."""
     if not is_integer(a.dtype):
@@ -93,7 +104,7 @@ def div(xp: Arrays, a: Array, b: Array) -> Array:
     return xp.lax.div(*xp.broadcast_arrays(a, b)) if xp.lax else (a - np.fmod(a, b)) // b
 
 
-@_elementwise("pow", _binary)
+@_elementwise("pow", _binary_numbers)
 def power(xp: Arrays, a: Array, b: Array) -> Array:
     """`a ** b`. Integers round toward zero."""
     if a.dtype.kind != "i":

@@ -54,7 +54,10 @@ def resolve_attrs(node: Node, sizes: dict[str, int]) -> dict[str, Any]:
             return evaluate(leaf, sizes)
         return Body(leaf, sizes) if type(leaf) is Graph else leaf
 
-    return {key: map_leaves(attribute, resolve) for key, attribute in node.attrs.items()}
+    try:
+        return {key: map_leaves(attribute, resolve) for key, attribute in node.attrs.items()}
+    except ZeroDivisionError:
+        raise InputError(f"it divides by a size that is 0 at {sizes}. Feed no empty input.") from None
 
 
 def run_node(

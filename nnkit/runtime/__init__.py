@@ -1,7 +1,7 @@
 """From a graph to a program: placement, stages, transfers, memory plans, executors and profiles."""
 
 from nnkit.backends.registry import available_backends
-from nnkit.runtime.compiler import SCHEDULERS, compile_graph
+from nnkit.runtime.compiler import SCHEDULERS, compile
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.executors import EXECUTORS
 from nnkit.runtime.memory import Arena, Block, MemoryPlan

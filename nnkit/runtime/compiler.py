@@ -12,6 +12,8 @@ from nnkit.backends import Backend, Context
 from nnkit.backends.function import NodeRunner
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node, find_op
+from nnkit.ir.collector import collector_paused
+from nnkit.ir.usable import runnable
 from nnkit.passes import presets, run_rules
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.engine import Engine
@@ -33,7 +35,8 @@ from nnkit.runtime.tuning import Tuner
 SCHEDULERS = ("manual", "heft")
 
 
-def compile_graph(
+@collector_paused()
+def compile(
     graph: Graph,
     *,
     backend: str | Backend | Sequence[str | Backend] = "xla",
@@ -54,7 +57,12 @@ def compile_graph(
     mesh: Any = None,
     shard: Mapping[str, Any] | None = None,
 ) -> Program:
-    """The graph must be lowered and free of problems. `docs/backends.md` describes the options."""
+    """Optimise a graph, place its nodes on backends, and return a program to call.
+
+    `backend` lists `xla`, `numpy`, `opencl` or your own in order of preference, and `pin` maps node names,
+    ops or scopes to backends. `optimize=False` runs exactly the nodes given. `docs/backends.md` has the rest.
+    """
+    graph = runnable(graph, "compile")
     require_choice("scheduler", scheduler, SCHEDULERS)
     require_choice("executor", executor, EXECUTORS)
     require_choice("planner", planner, PLANNERS)
@@ -96,9 +104,7 @@ def compile_graph(
     )
     if not tune:
         return _compile(graph, options, strict=True)
-    tuner = Tuner(
-        tune, example_sizes(graph, sizes), partial(compile_graph, backend="xla:cpu", optimize=False)
-    )
+    tuner = Tuner(tune, example_sizes(graph, sizes), partial(compile, backend="xla:cpu", optimize=False))
     steered = {name: tuner.steer(rules) for name, rules in options.target_rules.items()}
     program = _compile(graph, dataclasses.replace(options, target_rules=steered), strict=True)
     return dataclasses.replace(program, tuning=tuner.finish())

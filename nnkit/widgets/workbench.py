@@ -15,7 +15,7 @@ from nnkit import api
 from nnkit.errors import InputError, NNKitError, suggest
 from nnkit.ir import Graph, Value
 from nnkit.passes import presets
-from nnkit.runtime import Program, compile_graph
+from nnkit.runtime import Program
 from nnkit.view import Picture, pages
 from nnkit.view.colors import typical_sizes
 from nnkit.view.drawing import checked_height, checked_sizes, picture_of
@@ -227,7 +227,7 @@ class Workbench(w.VBox):
 def _checked(state: State, settings: Mapping[str, Any]) -> State:
     """The state with new settings, each tried now so that a bad one is never kept."""
     settings = dict(settings)
-    options = (p for f in (api.compile, compile_graph) for p in inspect.signature(f).parameters.values())
+    options = inspect.signature(api.compile).parameters.values()
     known = {"feeds", "seed", *(p.name for p in options if p.kind is p.KEYWORD_ONLY)}
     for name in settings.keys() - known:
         raise InputError(f"A workbench has no setting {name!r}. {suggest(name, sorted(known))}")

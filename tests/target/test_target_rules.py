@@ -95,3 +95,10 @@ def test_weights_go_left_only_at_the_sizes_where_that_pays():
     for n, stored in [(32, "512x256xf32"), (5, "256x512xf32")]:
         assert_matches(program(draw(2, n, 256)), np.maximum(draw(2, n, 256) @ w + b, 0))
         assert stored in program.stages[0].stablehlo(n=n).partition("@main")[2].partition("->")[0]
+
+
+def test_a_sum_over_a_product_with_one_repeated_number_is_right():
+    """JAX 0.10 fuses these two on a CPU, and gets it wrong."""
+    graph = nk.parse("""graph(x: f32[200, 200], k: f32[]) {
+      w = broadcast(k, shape=(200, 200))\n p = matmul(x, w)\n y = reduce_sum(p, axes=(1,))\n return y }""")
+    assert_matches(nk.compile(graph, optimize=False)(draw(200, 200), 0.5), draw(200, 200).sum(1) * 100)
