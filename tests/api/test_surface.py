@@ -1,0 +1,75 @@
+"""What a release offered stays: `tests/fixtures/surface.txt` may only gain lines."""
+
+import inspect
+import re
+from pathlib import Path
+
+import nnkit as nk
+from nnkit.ir import OPS
+from nnkit.passes import presets
+from nnkit.passes.target import rules_for
+
+TESTS = Path(__file__).parents[1]
+REFERENCE = (TESTS.parent / "docs" / "api.md").read_text("utf-8")
+MEMBERS = {
+    name: re.findall(r"\w+", members)
+    for name, members in re.findall(r"(?m)^\| `([A-Z]\w+)` \| .*? \| (.*) \|$", REFERENCE)
+}
+
+
+def parameters(owner, function, keyword_only=False):
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        named = parameter.kind is parameter.KEYWORD_ONLY
+        if named or not keyword_only:
+            yield f"{owner} {parameter.replace(annotation=parameter.empty)}{'' if named else f' at {place}'}"
+
+
+def surface():
+    for name in nk.__all__:
+        yield f"nk.{name}"
+        if inspect.isfunction(getattr(nk, name)):
+            yield from parameters(f"nk.{name}", getattr(nk, name))
+    yield from (f"{owner}.{member}" for owner, members in MEMBERS.items() for member in members)
+    for op in (op for op in OPS.values() if op.core):
+        yield f"op {op.name}"
+        yield from parameters(f"op {op.name}", op.infer, keyword_only=True)
+    yield from (f"preset {name}" for name in presets.PRESETS)
+    for rule in (*presets.select(list(presets.PRESETS)), *rules_for("cpu", exact=False)):
+        yield from (f"rule {rule.name}", f"family {rule.family}")
+
+
+def test_the_surface_is_exactly_what_is_pinned():
+    pinned, now = set((TESTS / "fixtures" / "surface.txt").read_text("utf-8").splitlines()), set(surface())
+    assert not pinned - now, "a released name, argument or default must keep working"
+    assert not now - pinned, "if this is meant to be public for good, add it to surface.txt"
+
+
+def test_the_reference_lists_every_public_name_and_only_members_that_exist():
+    assert all(re.search(f"nk\\.{name}\\b|`{name}`", REFERENCE) for name in nk.__all__)
+    graph = nk.zoo.mlp()
+    fast = nk.optimize(graph)
+    program = nk.compile(graph, backend="numpy")
+    workbench = nk.explore(graph, backend="numpy")
+    objects = [
+        *(
+            graph,
+            graph.nodes[0],
+            graph.inputs[0],
+            graph.inputs[0].shape[0],
+            graph.constraints[0],
+            graph.draw(),
+        ),
+        *(graph.why("output", 0), graph.summary(), graph.summary().total, nk.compare(graph, fast), workbench),
+        *(fast.history, fast.history[0], fast.history.rewrites[0], fast.history.why_not(fast.nodes[0])[0]),
+        *(
+            program,
+            program.placement[fast.nodes[0].name],
+            program.stages[0],
+            program.memory,
+            program.profile(),
+        ),
+        *nk.parse("graph(x: f32[1]) { y = no.such(x)\n return y }").problems,
+    ]
+    found = {type(each).__name__: each for each in objects}
+    assert [f"{o}.{m}" for o, members in MEMBERS.items() for m in members if not hasattr(found[o], m)] == []
+    workbench.close()
