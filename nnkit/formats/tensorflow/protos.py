@@ -18,7 +18,8 @@ from nnkit.limits import MAX_RANK, MAX_UNPACKED_BYTES
 HOW_TO_FREEZE = """Freeze it in TensorFlow, and load frozen.pb:
 
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-    function = tf.saved_model.load(folder).signatures["serving_default"]
+    model = tf.saved_model.load(folder)
+    function = model.signatures["serving_default"]
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
     tf.io.write_graph(frozen.graph.as_graph_def(), ".", "frozen.pb", as_text=False)"""
 _SAVED_MODEL = f"This is a SavedModel, and only frozen graphs can be read. {HOW_TO_FREEZE}"

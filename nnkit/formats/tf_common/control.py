@@ -89,10 +89,7 @@ def while_loop(*state: Value, cond: Graph, body: Graph) -> Any:
             taken = [builder.input(value.name, type_) for value, type_ in zip(state, types, strict=True)]
             given = inline(body, taken)
             more = _truth(inline(cond, given)[0])
-            wider = [
-                _covering(type_, value, state[i], builder)
-                for i, (type_, value) in enumerate(zip(types, given, strict=True))
-            ]
+            wider = [_covering(*stages) for stages in zip(state, types, given, strict=True)]
         if wider == types or builder.problems:
             go, limit = _truth(inline(cond, state)[0]), np.int64(np.iinfo(np.int64).max)
             return emit("loop", limit, go, *state, body=builder.finish([more, *given]), carried=len(state))
@@ -100,15 +97,12 @@ def while_loop(*state: Value, cond: Graph, body: Graph) -> Any:
     raise ShapeError("the shapes of the loop's values do not settle")
 
 
-def _covering(taken: Type, given: Value, first: Value, builder: Builder) -> Type:
+def _covering(first: Value, taken: Type, given: Value) -> Type:
     """A carried value's type, with a symbol for each dim that a trip changes."""
     if taken.shape is None or given.shape is None or given.rank != len(taken.shape):
         return Type(taken.dtype, None)
-    sizes = zip(taken.shape, given.shape, first.shape, strict=True)
-    return Type(
-        taken.dtype,
-        tuple(
-            old if old != start or same(old, new) else builder.fresh_symbol("carried")
-            for old, new, start in sizes
-        ),
-    )
+    shape = list(taken.shape)
+    for axis, (start, old, new) in enumerate(zip(first.shape, taken.shape, given.shape, strict=True)):
+        if old == start and not same(old, new):
+            shape[axis] = current_builder().fresh_symbol("carried")
+    return Type(taken.dtype, tuple(shape))

@@ -76,7 +76,7 @@ def resize_bicubic(
 ) -> Value:
     """TensorFlow looks its weights up in a table, so positions are rounded to 1024ths."""
     x, centre = build.cast(x, np.float32), np.float32(half_pixel_centers / 2)
-    curve = {"cubic_a": -0.5 if half_pixel_centers else -0.75, "exclude_outside": half_pixel_centers}
+    curve: Any = {"cubic_a": -0.5 if half_pixel_centers else -0.75, "exclude_outside": half_pixel_centers}
     for axis, old, new in fixed_resize(x, size):
         at = (np.arange(new, dtype=np.float32) + centre) * step_between(old, new, align_corners) - centre
         taps = sample_taps(

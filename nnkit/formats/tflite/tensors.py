@@ -54,16 +54,17 @@ class Storage:
             return Value.constant(value.name, stored) if stored.size else None
         if any(size < 0 for size in shape):
             raise ValueError(f"{value.name!r} has the shape {shape}")
+        count = math.prod(shape)
         if tensor.Sparsity():
             data = _densified(self.zeros(value, shape), stored.view(value.dtype), tensor.Sparsity())
         elif tensor.IsVariable() and not stored.size:
             data = self.zeros(value, shape)
-        elif not stored.size and math.prod(shape):
+        elif not stored.size and count:
             return None
         else:
             is_packed = enum_name("TensorType", tensor.Type()) == "INT4"
-            data = _nibbles(stored)[: math.prod(shape)] if is_packed else stored.view(value.dtype)
-            if data.size != math.prod(shape):
+            data = _nibbles(stored)[:count] if is_packed else stored.view(value.dtype)
+            if data.size != count:
                 raise FormatError(
                     f"{value.name!r} has the shape {shape}, but holds {data.size} elements. "
                     "The model is corrupt: copy or convert it again."
