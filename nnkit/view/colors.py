@@ -41,6 +41,7 @@ _FAMILIES = {
 }
 _LABEL_OF_FAMILY = {family: label for label, (_, *families) in _FAMILIES.items() for family in families}
 _BACKENDS = {"xla": BLUE, "numpy": ORANGE, "opencl": GREEN}
+_GUESS = 128
 _FAINT, _STRONG = 0.04, 0.6
 
 
@@ -103,6 +104,7 @@ class Heat:
     text: Callable[[float], str] = "{:.3g}".format
     total: Callable[[list[float]], float] = sum
     least_top: float = 0  # the scale reaches at least this far
+    condition: str = ""  # the sizes for which the numbers hold
 
     def measure(self, nodes: Sequence[Node]) -> float | None:
         numbers = [number for number in map(self.number, nodes) if number is not None]
@@ -110,7 +112,7 @@ class Heat:
 
     def describe(self, nodes: Sequence[Node]) -> str:
         number = self.measure(nodes)
-        return "" if number is None else self.text(number)
+        return "" if number is None else self.text(number) + self.condition
 
     def paint(self, boxes: Iterable[Box]) -> Paint:
         numbers = {box: number for box in boxes if (number := self.measure(box.nodes)) is not None}
@@ -122,7 +124,9 @@ class Heat:
             return Swatch(RED, round(_FAINT + (_STRONG - _FAINT) * share**0.5, 2), self.text(number))
 
         legend = [swatch(top * share) for share in ((0, 0.1, 0.5, 1) if top else (0,))]
-        return Paint(self.caption, legend, {box: swatch(n) for box, n in numbers.items() if n})
+        return Paint(
+            self.caption + self.condition, legend, {box: swatch(n) for box, n in numbers.items() if n}
+        )
 
 
 Coloring = Categories | Heat
@@ -159,8 +163,10 @@ def from_mapping(given: Mapping[str, Any]) -> Coloring:
 def of_graph(graph: Graph, sizes: Sizes) -> dict[str, Coloring]:
     """The colourings that need no run. Costs are for `sizes`, and for typical ones where none is given."""
     known = {**typical_sizes(graph), **sizes}
-    where = f" at {', '.join(f'{name}={size}' for name, size in known.items())}" if known else ""
-    known = dict.fromkeys(graph.data_symbols, 128) | known
+    stated = [f"{name}={size}" for name, size in known.items()]
+    stated += [f"{_GUESS} for sizes found in data"] * bool(graph.data_symbols.keys() - known)
+    where = clip(f" at {', '.join(stated)}", 80) if stated else ""
+    known = dict.fromkeys(graph.data_symbols, _GUESS) | known
 
     def heat(caption: str, formula: Callable[[Node], Size], unit: str) -> Heat:
         found: dict[Node, float | None] = {}
@@ -171,7 +177,7 @@ def of_graph(graph: Graph, sizes: Sizes) -> dict[str, Coloring]:
                 found[node] = float(min(max(size, 0), 10**30)) if isinstance(size, int) else None
             return found[node]
 
-        return Heat(caption + clip(where, 60), number, partial(amount, unit=unit))
+        return Heat(caption, number, partial(amount, unit=unit), condition=where)
 
     colors = {label: color for label, (color, *_) in _FAMILIES.items()}
     return {
@@ -184,7 +190,7 @@ def of_graph(graph: Graph, sizes: Sizes) -> dict[str, Coloring]:
 def typical_sizes(graph: Graph) -> dict[str, int]:
     """Legal sizes to begin with: 1 for what leads an input's shape, as a batch does, and 128 for the rest."""
     leading = {str(value.shape[0]) for value in graph.inputs if value.shape}
-    wish = {name: 1 if name in leading else 128 for name in graph.symbols}
+    wish = {name: 1 if name in leading else _GUESS for name in graph.symbols}
     return legal_sizes(graph.constraints, wish) or wish
 
 

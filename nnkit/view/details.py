@@ -39,7 +39,7 @@ def details(
         ops = Counter(node.op for node in part.nodes).most_common()
         weights = {v.name: v.data.nbytes for node in part.nodes for v in node.inputs if v.is_constant}
         figures.append(("weights", amount(sum(weights.values()), "B")))
-        heading = _heading(part.label, part.name)
+        heading = _heading(part.label, part.name if part.name != part.label else "")
         return join(heading, table((), figures), _section(count(len(part.nodes), "node"), table((), ops, 16)))
     if part.node is None:
         assert part.value is not None

@@ -84,13 +84,14 @@ def step_text(step: Step) -> Markup:
     largest = max(step.rewrites, key=lambda rewrite: len(rewrite.before))
     listed = table((), ([code(repr(rewrite))] for rewrite in step.rewrites), most=40)
     every = tag("details", "", tag("summary", "", "Each rewrite"), listed)
-    return join(heading, _before_and_after(*_pieces(largest)), every)
+    key = tag("p", "nk-dim", "In the graph, new nodes are outlined in green, and rewired ones in amber.")
+    return join(heading, _change(largest), key, every)
 
 
 @as_html.register
 def _rewrite_html(rewrite: Rewrite) -> Markup:
     heading = tag("h4", "", f"{rewrite.rule} at {clip(rewrite.node, 80, keep_end=True)}")
-    return join(heading, tag("p", "nk-dim", _description(rewrite.rule)), _before_and_after(*_pieces(rewrite)))
+    return join(heading, tag("p", "nk-dim", _description(rewrite.rule)), _change(rewrite))
 
 
 @as_html.register
@@ -145,8 +146,10 @@ def _description(name: str) -> str:
     return RULES[name].description.replace("`", "") if name in RULES else ""
 
 
-def _pieces(rewrite: Rewrite) -> tuple[Graph, Graph]:
+def _change(rewrite: Rewrite) -> Markup:
     """The nodes that went and those that came, as two small graphs with the same ends."""
+    if not (rewrite.before or rewrite.after):
+        return table(("readers of", "now read"), ((old, repr(new)) for old, new in rewrite.forwarded.items()))
     read = {value for node in rewrite.before for value in node.inputs}
     written = {value for node in rewrite.after for value in node.outputs}
     made = (value for node in rewrite.before for value in node.outputs)
@@ -155,7 +158,7 @@ def _pieces(rewrite: Rewrite) -> tuple[Graph, Graph]:
     old, new = (
         [dataclasses.replace(n, scope=()) for n in nodes] for nodes in (rewrite.before, rewrite.after)
     )
-    return piece("before", old, ends), piece("after", new, new_ends)
+    return _before_and_after(piece("before", old, ends), piece("after", new, new_ends))
 
 
 def piece(name: str, nodes: Sequence[Node], outputs: Sequence[Value]) -> Graph:

@@ -17,7 +17,7 @@ from nnkit.passes import presets
 from nnkit.passes.engine import STRATEGIES
 from nnkit.passes.rule import RULES, USER
 from nnkit.view.histories import step_overlay, step_text
-from nnkit.view.labels import clip, count
+from nnkit.view.labels import count
 from nnkit.view.markup import asset, tag
 from nnkit.view.parts import Item
 from nnkit.view.results import as_html
@@ -116,7 +116,7 @@ class Passes(Panel):
                 content = tag(
                     "div",
                     "nk-misses",
-                    tag("h5", "", f"Rules at {clip(part.name, 32, keep_end=True)}"),
+                    tag("h5", "", "Rules that looked at this node"),
                     misses,
                 )
         write(self.misses, content)

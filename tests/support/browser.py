@@ -5,10 +5,11 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -103,8 +104,10 @@ class Lab:
     def _wait_for_address(self, private):
         deadline = time.monotonic() + PATIENCE / 1000
         while self.process.poll() is None and time.monotonic() < deadline:
-            if "is running at" in (private / "log.txt").read_text():
-                return json.loads(next(private.glob("jpserver-*.json")).read_text())["url"]
+            with suppress(StopIteration, ValueError, OSError):  # not yet written, or not yet listening
+                server = json.loads(next(private.glob("jpserver-*.json")).read_text())
+                socket.create_connection(("127.0.0.1", server["port"])).close()
+                return server["url"]
             time.sleep(0.1)
         self.process.kill()
         raise RuntimeError(f"JupyterLab did not start:\n{(private / 'log.txt').read_text()}")

@@ -39,6 +39,18 @@ def test_a_rewrite_is_drawn_before_and_after(history):
     assert list(map(ops, shown(rewrite).images)) == [["conv", "relu"], ["conv"]]
 
 
+def test_a_rewrite_that_only_redirects_readers_says_so():
+    text = """graph g(x: f32[2]) {
+      a: f32[2] = const [1, 2]
+      b: f32[2] = const [1, 2]
+      c = mul(x, a)
+      d = pow(c, b)
+      return d
+    }"""
+    (rewrite,) = nk.optimize(nk.parse(text), passes="merge_equal_constants").history.rewrites
+    assert "now read" in shown(rewrite).text
+
+
 def test_a_step_lights_what_it_made(history):
     assert [lines[0].split()[0] for lines in shapes(view.draw(history[-1]).svg, "nk-added")] == ["conv"]
     assert repr(history[-1]) in shown(history[-1]).text

@@ -7,7 +7,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.widgets.worker import Stopped, Worker
-from tests.support.pictures import Page, net, residual
+from tests.support.pictures import Page, net, residual, shapes
 
 
 def ops(graph):
@@ -128,6 +128,15 @@ def test_old_workbenches_are_freed_and_still_answer():
     gc.collect()
     assert dropped() is None
     assert ops(kept.graph) == ["conv", "reduce_mean"]
+
+
+def test_an_executed_notebook_keeps_a_picture():
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    source = "import nnkit as nk\nnk.explore(nk.parse('graph g(x: f32[2]) {\\n y = neg(x)\\n return y\\n}'))"
+    notebook = nbclient.execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]))
+    widget, picture = notebook.cells[0].outputs
+    assert "application/vnd.jupyter.widget-view+json" in widget.data
+    assert shapes(Page(picture.data["text/html"]).images[0], "nk-node") == [["neg y"]]
 
 
 def test_the_worker_can_be_stopped_and_used_again():

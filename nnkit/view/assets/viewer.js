@@ -127,7 +127,10 @@ class Viewer {
     if (this.view.scale < 0.6) this.zoom(1 / this.view.scale);
     const { left, right, top, bottom } = this.area(shape);
     const shift = (low, high, room) => (low >= 0 && high <= room ? 0 : Math.max((room - low - high) / 2, 14 - low));
-    this.move(this.view.x + shift(left, right, this.canvas.clientWidth), this.view.y + shift(top, bottom, this.canvas.clientHeight));
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    const lowest = Math.min(14, height - 14 - this.page.height * this.view.scale); // no blank below the graph
+    const down = shift(top, bottom, height);
+    this.move(this.view.x + shift(left, right, width), down ? Math.min(14, Math.max(lowest, this.view.y + down)) : this.view.y);
   }
 
   fit() {
