@@ -72,13 +72,19 @@ def live(**choices: Sequence[Any]) -> Callable[[Callable[..., Any]], Callable[..
             for handle, result in zip(handles, results(), strict=True):
                 handle.update(result)
 
-        display(ipywidgets.VBox(list(view.controls.values())))
+        display(_Controls(list(view.controls.values())))
         handles = [display(result, display_id=True) for result in results()]
         for control in view.controls.values():
             control.observe(refresh, "value")
         return view
 
     return start
+
+
+class _Controls(ipywidgets.VBox):
+    def __repr__(self) -> str:
+        """What a reader sees where there is no kernel."""
+        return f"Run this cell to change {' and '.join(control.description for control in self.children)}."
 
 
 def _control(name: str, options: Sequence[Any], value: Any) -> Any:
