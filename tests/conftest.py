@@ -4,7 +4,12 @@ from hypothesis import HealthCheck, settings
 from tests.support import models
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=HealthCheck
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=HealthCheck,
 )
 settings.load_profile("seeded")
 

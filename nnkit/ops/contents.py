@@ -58,6 +58,8 @@ def tracker(kernel: Callable[..., Any], symbolic: Symbolic | str | None) -> Call
         numeric = all(v.contents is not None and v.contents.dtype != object for v in inputs)
         if not numeric and (symbolic is None or (inputs and all(v.contents is None for v in inputs))):
             return None
+        if padding_cells(attrs) > MAX_TRACKED_ELEMENTS**2:
+            return None
         fixed = not any(isinstance(leaf, Dim | Graph) for leaf in leaves(attrs.values()))
         try:
             if numeric and fixed:
@@ -75,6 +77,12 @@ def tracker(kernel: Callable[..., Any], symbolic: Symbolic | str | None) -> Call
         return [packed(result, type_.dtype) for result, type_ in zip(results, types, strict=True)]
 
     return track
+
+
+def padding_cells(attrs: Mapping[str, Any]) -> int:
+    """The least that padding costs a kernel. It can be huge even where the inputs and results are tiny."""
+    pads = attrs.get("pads", ())
+    return math.prod(1 + sum(abs(size) for size in pair if type(size) is int) for pair in pads)
 
 
 def _is_small(value: Value) -> bool:

@@ -26,7 +26,12 @@ def _softmax_parts(x: Value, *, axis: int) -> Any:
 def _below_maximum(xp: Arrays, x: Array, axis: int) -> Array:
     x = xp.widen(x)
     top = reduce_max(xp, x, axes=(axis,), keepdims=True)
-    return x - (xp.lax.stop_gradient(top) if xp.lax else top)
+    if not xp.lax:
+        return x - top
+    # XLA would fuse the multiply that made `x` into this subtraction, unrounded. The maximum then misses 0
+    # by up to half an ulp, which for large logits overflows `exp`. The `where` keeps the two apart.
+    top = xp.lax.stop_gradient(top)
+    return xp.where(x > top, top, x) - top
 
 
 @core_op("softmax", "norm", _softmax_type, flops=per_element(5), decompose=_softmax_parts)

@@ -51,10 +51,14 @@ def test_light_models_match_onnx_runtime(name, backend):
 
 
 @pytest.mark.parametrize("path", sorted(LIGHT.glob("*.onnx")), ids=lambda path: path.stem)
-def test_light_models_lower_to_fixed_shapes(path):
+def test_light_models_lower_to_fixed_shapes_and_match(path):
     graph = nk.load(path)
     assert not graph.problems
     assert all(value.has_fixed_shape for value in graph.values.values())
+    pytest.importorskip("onnxruntime")
+    feeds = {v.name: np.random.default_rng(0).standard_normal(v.shape, np.float32) for v in graph.inputs}
+    for name, expected in models.onnx_runtime(path, feeds).items():
+        models.assert_matches(nk.compile(graph).run(feeds)[name], expected)
 
 
 def test_scopes_come_from_names_and_from_pytorchs_notes(model_path):

@@ -117,3 +117,13 @@ def test_tracked_contents_agree_with_a_run(steps, dtype, last):
 def test_erf_on_numpy_is_as_good_as_float32_allows():
     x = np.float32([*np.linspace(-6, 6, 20001), 1e-30, np.inf, -np.inf, np.nan])
     np.testing.assert_allclose(Arrays().erf(x), [math.erf(number) for number in x], rtol=4e-7)
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax"])
+def test_huge_scaled_logits_survive_xlas_fusion(op):
+    graph = parse(
+        f"graph(x: f32[8, 64]) {{ k: f32[] = const 0.3\n s = mul(x, k)\n y = {op}(s, axis=1)\n return y }}"
+    )
+    x = np.repeat(np.linspace(1e10, 9e10, 8, dtype=np.float32)[:, None], 64, 1)
+    (y,) = jax.jit(lambda x: run_graph(JaxArrays(tracing=True), graph, [x]))(x)
+    np.testing.assert_allclose(y, 1 / 64 if op == "softmax" else -math.log(64), rtol=1e-6)
