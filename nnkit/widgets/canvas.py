@@ -50,8 +50,13 @@ class Canvas(anywidget.AnyWidget):
 
     def show(self, given: Picture, focus: bool = False) -> None:
         """Draw a picture with the user's folding and colour. `focus` brings the selection into view."""
-        last = self.picture
-        groups = (part for part in given.outline.parts if isinstance(part, Group))
+        last, outline = self.picture, given.outline
+        is_new = last is None or last.outline is not outline
+        name = self.selection and self.selection.name
+        heir = outline.find(name) if is_new and name and name in outline else None
+        if heir:  # the selection stays in sight, though the groups around it may have other names now
+            self._folds.update((group.name, True) for group in heir.ancestors())
+        groups = (part for part in outline.parts if isinstance(part, Group))
         picture = given.choosing(
             unfolded={g for g in groups if self._folds.get(g.name, g in given.choices.unfolded)},
             shape_ops=given.choices.shape_ops if self._shape_ops is None else self._shape_ops,
@@ -60,11 +65,9 @@ class Canvas(anywidget.AnyWidget):
             picture = dataclasses.replace(picture, color=last.color)
         page = picture.page() | {"shapeOps": picture.choices.shape_ops}
         with self._lock, self.hold_sync():
-            if last is None or last.outline is not picture.outline:
+            if is_new:
                 self._edition += 1
-                self.index = picture.index()
-                name = self.selection and self.selection.name
-                self.selection = picture.outline.find(name) if name and name in picture.outline else None
+                self.index, self.selection = picture.index(), heir
             self._given, self.picture = given, picture
             self.page = page | {"edition": self._edition}
             self._paint()

@@ -80,6 +80,11 @@ class Values(Panel):
             self.name.value = part.node.output.name if part.node else part.name
         self._selection = part
 
+    def clicked(self) -> None:
+        self.selected()
+        if self.running and isinstance(self._selection, Item):
+            self._ask("Running", self.rival, self.name.value)
+
     def clicked_dim(self, value: Value, axis: int) -> None:
         self.name.value = value.name
         self._ask("Running", self.rival, value.name)

@@ -65,9 +65,6 @@ class Tab:
         self.requests.append(route.request.url)
         route.abort()
 
-    def close(self):
-        self.page.context.close()
-
 
 def open_file(browser, path, **options):
     tab = Tab(browser, path.as_uri(), **options)
@@ -181,10 +178,6 @@ class Notebook(Tab):
 
     def bench(self, index=0):
         return Bench(self.page.locator(".nk-workbench").nth(index))
-
-    def close(self):
-        self.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
-        super().close()
 
 
 class Bench:
