@@ -83,13 +83,14 @@ def _as_input(value: Value) -> Value:
 def with_free_inputs(source: Graph) -> Graph:
     """For a piece of a source graph: a symbol in place of each input dim that is a formula.
 
+    So too for a size that the piece finds in its data, which a feed need not match.
     What the piece demands is found again when it is lowered.
     """
-    names = Names(source.symbols)
+    names = Names((*source.symbols, *source.data_symbols))
     symbols: dict[Dim, Dim] = {}
 
     def free(size: Size) -> Size:
-        if not isinstance(size, Dim) or size.name:
+        if not isinstance(size, Dim) or (size.name and size.name not in source.data_symbols):
             return size
         return symbols.setdefault(size, symbols.get(size) or symbol(names.fresh(min(size.symbols))))
 

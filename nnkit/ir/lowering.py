@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnkit.errors import InputError, LimitError, NNKitError, ShapeError, suggest
+from nnkit.ir.ambient import contained
 from nnkit.ir.builder import Builder, current_builder, data_symbol
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.history import Step
@@ -20,7 +21,7 @@ from nnkit.ir.node import Node, map_leaves
 from nnkit.ir.op import OPS, Late, Op, find_op
 from nnkit.ir.problems import failure, unknown_op
 from nnkit.ir.value import UNKNOWN, Type, Value
-from nnkit.shapes import Dim, Size, parse_size, substitute
+from nnkit.shapes import Constraint, Dim, Size, parse_size, substitute
 from nnkit.shapes.legal import check_sizes
 
 # What a lowering raises when a file's attributes or operands are not what its op's spec allows.
@@ -108,32 +109,49 @@ def _is_source(graph: Graph) -> bool:
     return not graph.history and bool(graph.nodes) and not any(op and op.core for op in ops)
 
 
+@contained
 def rebuild(graph: Graph, sizes: Mapping[str, Size] | None = None, parent: Builder | None = None) -> Graph:
     """Lower and infer every node again, with `sizes` in place of those symbols."""
-    sizes = sizes or {}
+    sizes = dict(sizes or {})
     with Builder(graph.name, parent) as builder:
         reserve_names(builder, graph)
         values = {}
         for value in graph.inputs:
             shape = value.shape and tuple(substitute(size, sizes) for size in value.shape)
             values[value.name] = builder.add_input(dataclasses.replace(value, shape=shape))
-        for constraint in graph.requirements:
-            # Rewrites rely on these, even after the node that demanded one is gone.
-            if not builder.facts.assume(constraint.substituted(sizes)):
-                message = f"The sizes {dict(sizes)} break the constraint {constraint!r}."
-                builder.problems.append(Problem(constraint.node, "", "shape", message))
-        lower_nodes(graph.nodes, values, sizes)
+        start = 0
+        for end, constraints in _requirements_by_place(graph):
+            lower_nodes(graph.nodes[start:end], values, sizes)
+            start = end
+            for constraint in constraints:  # rewrites rely on these, even after the node at fault is gone
+                if not builder.facts.assume(constraint.substituted(sizes)):
+                    message = f"The sizes {sizes} break the constraint {constraint!r}."
+                    builder.problems.append(Problem(constraint.node, "", "shape", message))
+        lower_nodes(graph.nodes[start:], values, sizes)
         outputs = [values.get(value.name, value) for value in graph.outputs]
     spare = (*graph.spare_constants, *(value for value in values.values() if value.is_constant))
     kept = {name: getattr(graph, name) for name in ("defaults", "metadata", "signature", "history")}
     return builder.finish(outputs, spare_constants=spare, **kept)
 
 
+def _requirements_by_place(graph: Graph) -> list[tuple[int, list[Constraint]]]:
+    """The requirements, by how many nodes it takes to find all their sizes."""
+    places = {name: index + 1 for index, node in enumerate(graph.nodes) for name in node.defines}
+    groups: dict[int, list[Constraint]] = {}
+    for constraint in graph.requirements:
+        place = max((places.get(name, 0) for name in constraint.symbols), default=0)
+        groups.setdefault(place, []).append(constraint)
+    return sorted(groups.items())
+
+
 def lower_nodes(
-    nodes: Sequence[Node], values: dict[str, Value], sizes: Mapping[str, Size] | None = None
+    nodes: Sequence[Node], values: dict[str, Value], sizes: dict[str, Size] | None = None
 ) -> None:
-    """Lower nodes into the current builder. `values` maps their inputs by name, and gains their outputs."""
-    builder = current_builder()
+    """Lower nodes into the current builder. `values` maps their inputs by name, and gains their outputs.
+
+    `sizes` gains each symbol that stood for a size in the data, and now has another name or a formula.
+    """
+    builder, sizes = current_builder(), {} if sizes is None else sizes
     outer = builder.stem, builder.scope, builder.origins, builder.annotations, builder.facts.node
     try:
         for node in nodes:
@@ -141,9 +159,12 @@ def lower_nodes(
             builder.stem, builder.scope, builder.origins = node.name, node.scope, node.origins
             builder.facts.node = node.name
             if sizes or (node.op in OPS and OPS[node.op].core and OPS[node.op].family == "control"):
-                node = _substituted(builder, node, sizes or {})
-            for value in _lower_node(builder, node):
-                values[value.name] = value
+                node = _without_dead_branches(_substituted(builder, node, sizes))
+            for old, new in zip(node.outputs, _lower_node(builder, node), strict=True):
+                values[new.name] = new
+                if node.defines and old.shape and new.shape:
+                    pairs = zip(old.shape, new.shape, strict=False)
+                    sizes.update((str(a), b) for a, b in pairs if a != b and str(a) in node.defines)
     finally:
         builder.stem, builder.scope, builder.origins, builder.annotations, builder.facts.node = outer
 
@@ -251,6 +272,17 @@ def _substituted(builder: Builder, node: Node, sizes: Mapping[str, Size]) -> Nod
     outputs = tuple(dataclasses.replace(v, shape=map_leaves(v.shape, leaf)) for v in node.outputs)
     attrs = {key: map_leaves(attribute, leaf) for key, attribute in node.attrs.items()}
     return dataclasses.replace(node, outputs=outputs, attrs=attrs)
+
+
+def _without_dead_branches(node: Node) -> Node:
+    """A branch need not accept the sizes at which it is never taken."""
+    if node.op != "cond" or not any(branch.problems for branch in node.subgraphs):
+        return node
+    index, branches = node.inputs[0].contents, node.subgraphs
+    if index is None or index.dtype == object or index.size != 1:
+        return node
+    taken = branches[min(max(int(index.item()), 0), len(branches) - 1)]
+    return dataclasses.replace(node, attrs={**node.attrs, "branches": (taken,)})
 
 
 def reserve_names(builder: Builder, graph: Graph) -> None:

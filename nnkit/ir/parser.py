@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnkit.errors import FormatError, InputError, LimitError, NNKitError, suggest
+from nnkit.ir.ambient import contained
 from nnkit.ir.annotations import ANNOTATIONS
 from nnkit.ir.assemble import assemble, untyped
 from nnkit.ir.graph import Graph, Problem
@@ -20,7 +22,7 @@ from nnkit.ir.printer import LITERALS
 from nnkit.ir.tokens import Tokens
 from nnkit.ir.value import DTYPES, UNKNOWN, Array, DType, Type, Value, is_float
 from nnkit.limits import MAX_NESTING
-from nnkit.shapes import Constraint, Dim, parse_relations, parse_size, same_shape, symbols_of
+from nnkit.shapes import Constraint, Dim, Shape, Size, equal, known, parse_relations, parse_size, symbols_of
 
 T = TypeVar("T")
 _DTYPE_NAMES = {**DTYPES, **{dtype.name: dtype for dtype in DTYPES.values()}, "object": np.dtype(object)}
@@ -82,6 +84,17 @@ def _read(text: str, what: Callable[[_Parser], T], provide: Callable[[str, Type]
     return result
 
 
+def _agree(said: Shape, found: Shape) -> bool:
+    """A `min` or `max` has many spellings, so it passes unless it is known to differ."""
+
+    def agree(a: Size, b: Size) -> bool:
+        answer = known(equal(a, b))
+        return bool(re.search(r"\b(min|max)\(", str(a - b))) if answer is None else answer
+
+    return len(said) == len(found) and all(map(agree, said, found))
+
+
+@contained
 def _typed(written: Graph) -> Graph:
     """Infer every type, and make a problem of each that was written otherwise."""
     graph = infer(written)
@@ -92,7 +105,7 @@ def _typed(written: Graph) -> Graph:
                 found = graph[said]
                 if UNKNOWN in (said.dtype, found.dtype) or None in (said.shape, found.shape):
                     continue
-                if said.dtype != found.dtype or not same_shape(said.shape, found.shape):
+                if said.dtype != found.dtype or not _agree(said.shape, found.shape):
                     message = (
                         f"Node {node.name!r} gives {found!r}, but the text says {said.type}. "
                         "Fix: correct that type, or leave it out."

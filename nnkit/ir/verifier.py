@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from nnkit.errors import GraphError, NNKitError
+from nnkit.ir.ambient import contained
 from nnkit.ir.builder import Builder
 from nnkit.ir.graph import Graph
 from nnkit.ir.node import Node, leaves
@@ -13,6 +14,7 @@ from nnkit.ir.value import Value
 from nnkit.shapes import Facts, same_shape, symbols_of
 
 
+@contained
 def verify(graph: Graph) -> None:
     """Raise a GraphError unless names are unique, all is defined before use, and types follow the rules."""
     _verify(graph, graph.facts(), set())

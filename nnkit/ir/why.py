@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from nnkit.errors import GraphError, NNKitError
+from nnkit.ir.ambient import contained
 from nnkit.ir.builder import Builder
 from nnkit.ir.graph import Graph
 from nnkit.ir.history import Drawable
@@ -62,9 +63,9 @@ class Story(Drawable):
 def explain(graph: Graph, value: Value, axis: int) -> Story:
     if value.shape is None:
         raise GraphError(f"Only a run can tell the shape of {value.name!r}, or it follows one of g.problems.")
-    if not -value.rank <= axis < value.rank:
-        raise GraphError(f"{value!r} has no axis {axis}. Choose one from 0 to {value.rank - 1}.")
-    axis %= value.rank
+    if axis not in range(-value.rank, value.rank):
+        raise GraphError(f"{value!r} has no axis {axis!r}. Choose one from 0 to {value.rank - 1}.")
+    axis = int(axis) % value.rank
     order = {node.name: index for index, node in enumerate(graph.nodes)}
     causes: dict[Axis, tuple[Size, dict[str, Axis]]] = {}
     waiting = [(value, axis)]
@@ -128,6 +129,7 @@ def _cause(graph: Graph, value: Value, axis: int) -> tuple[Size, dict[str, Axis]
     return _from_attribute(graph, node, size)
 
 
+@contained
 def _probed(node: Node, value: Value, axis: int, stand_ins: dict[str, Axis]) -> Size:
     """The shape rule's answer for symbolic inputs. Weights keep their dims, unless the answer is one."""
     for with_constants in (False, True):

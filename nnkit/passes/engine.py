@@ -11,6 +11,7 @@ from typing import Any
 
 from nnkit.errors import GraphError, InputError, RuleError, suggest
 from nnkit.ir import OPS, Builder, Graph, Late, Node, Rewrite, Step, Value, find_op, is_late, map_leaves
+from nnkit.ir.ambient import contained
 from nnkit.ir.collector import collector_paused
 from nnkit.ir.editor import Editor
 from nnkit.ir.history import Log
@@ -25,6 +26,7 @@ _LONGEST_STEM = 200  # new nodes are named after old ones, and a long chain must
 
 
 @collector_paused()
+@contained
 def run_rules(graph: Graph, rules: Sequence[Rule], strategy: str = "saturate") -> Graph:
     """`saturate` repeats the whole list while anything changes; `restart` goes back to its start at once."""
     if strategy not in STRATEGIES:

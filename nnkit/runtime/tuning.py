@@ -18,6 +18,7 @@ from typing import Any
 from nnkit.errors import FormatError
 from nnkit.formats.files import replacing
 from nnkit.ir import Builder, Drawable, Graph, Node, Type, emit, map_leaves
+from nnkit.ir.ambient import contained
 from nnkit.ir.printer import attribute_text
 from nnkit.passes import Declined, Neighbourhood, Rule, presets, run_rules
 from nnkit.passes.target import METHODS
@@ -108,6 +109,7 @@ class Tuner:
             self.trials[layer] = Trial(layer, {way: saved[way] for way in ways})
         return self.trials[layer]
 
+    @contained
     def _alone(self, node: Node) -> Graph:
         """The node as a graph of its own, at the sizes to tune for."""
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkit.diagnose.quantize.calibration import Grid, Observer
 from nnkit.ir import OPS, Array, Builder, Graph, Node, Value, emit, is_late
+from nnkit.ir.ambient import contained
 from nnkit.ir.lowering import reserve_names
 from nnkit.ops.windows import FIRST
 
@@ -99,6 +100,7 @@ class Rewriter:
         self._observers, self._per_channel = observers, per_channel
         self._grids = {name: observer.grid() for name, observer in observers.items()}
 
+    @contained
     def apply(self, plan: Plan) -> Graph:
         graph, rounded = plan.graph, {}
         with Builder(graph.name) as builder:

@@ -12,6 +12,7 @@ from nnkit.formats.onnx_export.calls import Block, Tensor
 from nnkit.formats.onnx_export.dims import Dims
 from nnkit.formats.onnx_export.dtypes import in_supported_dtype
 from nnkit.ir import Builder, Graph, Node, Type, Value, find_op, is_late
+from nnkit.ir.ambient import contained
 from nnkit.ir.lowering import reserve_names
 from nnkit.ops.activations import emit_activation
 
@@ -57,6 +58,7 @@ class Writer:
         self.block.inputs.append((Tensor(name, pinned=pinned), type_))
         return self.block.inputs[-1][0]
 
+    @contained
     def run(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Write the graph's nodes, on these inputs."""
         with self._builder:
