@@ -34,6 +34,10 @@ def _source_node(w: Writer, node: Node) -> Any:
         return results
     if op and op.decompose:
         return None
+    if op and op.family == "user" and op.kernel:
+        from nnkit.formats.onnx_export.user import spelled_out  # it imports JAX
+
+        return spelled_out(w, node, op)
     if node.dialect == "onnx" and defs.has(node.op.removeprefix("onnx.")):
         raise UnsupportedError(f"it has no such form here; save with opset={max(opset_of(node), 13)}")
     raise UnsupportedError("the standard domain has no such op")
