@@ -10,6 +10,7 @@ from nnkit.errors import NNKitError
 from nnkit.ir import Graph, Node, Value, emit, is_float, is_late
 from nnkit.limits import MAX_FOLDED_BYTES
 from nnkit.ops import Arrays, build, run_node
+from nnkit.ops.contents import padding_cells
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, family
 from nnkit.passes.rules.cleanup import is_pure
@@ -80,6 +81,8 @@ def evaluated(graph: Neighbourhood, node: Node, at_any_size: bool = False) -> An
         return Declined(f"the shape or contents of {node.output!r} are known only at run time")
     if node.subgraphs:
         return Declined(f"there is no telling how long the subgraphs of {node.name!r} would run")
+    if node.op != "pad" and padding_cells(node.attrs) > MAX_FOLDED_BYTES:
+        return Declined(f"the padding of {node.name!r} is too large to work through now")
     made = sum(math.prod(value.shape) * value.dtype.itemsize for value in node.outputs)
     growth = 0 if at_any_size else made - freed_bytes(graph, *node.inputs)
     if node.op in ("broadcast", "tile", "iota") and growth > _MOST_REPEATED_BYTES:
