@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnkit.errors import FormatError, InputError, NNKitError
 from nnkit.formats.sources import format_of
-from nnkit.ir import Graph, rebuild, with_types
+from nnkit.ir import Graph, Value, rebuild, with_types
 from nnkit.ir import lower as lower_graph
 from nnkit.ir.collector import collector_paused
 from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
@@ -46,7 +46,9 @@ def load(
             f"nk.load takes a path or an onnx.ModelProto, not a {type(source).__name__}. "
             "For a JAX function, use nk.trace."
         )
-    inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+    if not isinstance(shapes, Mapping | None):
+        raise InputError(f'shapes= must be a dict by input name, like {{"x": "1, 3"}}, not {shapes!r:.60}.')
+    inputs, outputs = _names("inputs", inputs), _names("outputs", outputs)
     try:
         source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         kind = format_of(source) if isinstance(source, Path) else "onnx"
@@ -64,6 +66,12 @@ def load(
     except NNKitError as error:
         error.args = (f"Cannot load {repr(str(source)) if is_path else 'the model'}: {error}",)
         raise
+
+
+def _names(option: str, given: Any) -> list[str] | None:
+    if not isinstance(given, Iterable | Value | None):
+        raise InputError(f"{option}= must be a list of value names, not {given!r:.60}.")
+    return given if given is None else list(map(str, [given] if isinstance(given, str | Value) else given))
 
 
 def _with_ends(
@@ -128,6 +136,8 @@ def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
     Pictures take the options of `graph.draw`, and a program as well as a graph.
     A save that fails leaves the old file untouched.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"nk.save takes a graph and then a path, but the path is {path!r:.60}.")
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if suffix in (".svg", ".dot", ".html"):

@@ -105,6 +105,11 @@ class Graph:
             raise _NoSuchName(f"{self.name!r} has no value {str(name)!r}. {suggest(name, self.values)}")
         return self.values[str(name)]
 
+    __iter__ = None  # or Python would iterate with g[0], g[1] and so on
+
+    def __deepcopy__(self, memo: Any) -> Graph:
+        return self  # it never changes
+
     def __contains__(self, name: str | Value) -> bool:
         return str(name) in self.values
 
