@@ -35,11 +35,6 @@ def matmul(xp: Arrays, a: Array, b: Array) -> Array:
     """NumPy's `a @ b`, with its batch axes and vectors."""
     if xp.lax:
         return xp.matmul(a, b)
-    # A broadcast operand is multiplied once. That is quicker, and BLAS would round equal rows differently.
-    if a.ndim > 1 and b.ndim > 1 and a.shape[-2] > 1 and not a.strides[-2]:
-        return matmul(xp, a[..., :1, :], b).repeat(a.shape[-2], -2)
-    if b.ndim > 1 and b.shape[-1] > 1 and not b.strides[-1]:
-        return matmul(xp, a, b[..., :1]).repeat(b.shape[-1], -1)
     if is_integer(a.dtype) and a.size and b.size and _magnitude(a) * _magnitude(b) * a.shape[-1] < 2**53:
         return matmul(xp, a.astype(np.float64), b.astype(np.float64)).astype(np.int64)  # exact, and BLAS
     a, b = xp.widen(a), xp.widen(b)
