@@ -1,6 +1,7 @@
 """Pictures and the workbench in a real browser. They are one file, so that they share one JupyterLab."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from playwright.sync_api import expect
 
 import nnkit as nk
 from tests.support import pictures
-from tests.support.browser import Lab, blank_notebook, box, chromium, find, find_chromium, open_file
+from tests.support.browser import ROOT, Lab, blank_notebook, box, chromium, find, find_chromium, open_file
 
 pytestmark = pytest.mark.skipif(not find_chromium(), reason="The browser tests need chromium on the PATH.")
 
@@ -121,6 +122,28 @@ def test_names_run_no_script(saved):
         expect(page.locator(".nk-details")).to_contain_text(name)
     page.get_by_title("Previous step").click()
     assert page.evaluate("window.hacked") is None
+
+
+def test_the_tour(lab, browser, watched):
+    shutil.copy(ROOT / "notebooks/course.py", lab.folder)
+    tour = watched(lab.open(browser, "tour.ipynb", ROOT / "notebooks/01_tour.ipynb"))
+    tour.run_all()
+    bench = tour.bench()
+    bench.turn_to("Passes", "The result")
+    assert "relu" not in ops(tour)
+    bench.rule("fuse_activation").click()
+    expect(bench.legend).to_contain_text("activation")
+    assert "relu" in ops(tour)
+
+    bench.turn_to("Backends", "on xla")
+    bench.find("n0")
+    bench.press("Pin")
+    expect(bench.canvas.locator(".nk-selected")).to_contain_text("numpy")
+    bench.turn_to("Values", "Press Run")
+    bench.press("Compare")
+    expect(bench.panel).to_contain_text("The outputs agree")
+    expect(bench.panel).to_contain_text("xla + numpy")
+    assert tour.ask("{p.backend for p in bench.program.placement.values() if p.pinned}") == {"numpy"}
 
 
 def test_the_shapes_panel(notebook):
