@@ -117,7 +117,7 @@ def compare(
     feeds = generate(first.graph) if feeds is None else feeds
     inputs, sizes = start(first.graph, feeds)
     ends = _paired(first.graph.outputs, second.graph.outputs, "outputs")
-    inner = [v for node in second.graph.nodes for v in node.outputs if first.graph.producer(v)]
+    inner = [v for node in second.graph.nodes for v in node.outputs if first.gives(v) and second.gives(v)]
     twins = {v: first.graph[v] for v in inner if v not in ends and v.dtype == first.graph[v].dtype} | ends
     ours = first.values(inputs, list(twins.values()))
     fed = _paired(first.graph.inputs, second.graph.inputs, "inputs")
@@ -150,9 +150,15 @@ class _Side:
         if not isinstance(subject, Graph | Program):
             raise InputError(f"nk.compare takes two graphs or programs, not a {type(subject).__name__}.")
         self.program = subject if isinstance(subject, Program) else None
-        self.graph = subject.graph if isinstance(subject, Program) else up_to_date(subject)
+        # A backend's change of layout renames every value on the way, so line up what it was given.
+        self.graph = subject.placed_graph if isinstance(subject, Program) else up_to_date(subject)
         raise_problems(self.graph)
         self.name = self.graph.name + (f" on {' + '.join(self.program.backends)}" if self.program else "")
+
+    def gives(self, value: Value) -> bool:
+        program = self.program
+        fetchable = program is None or value in program.source_graph or value in program.graph
+        return fetchable and self.graph.producer(value) is not None
 
     def values(self, feeds: dict[str, Array], wanted: list[Value]) -> dict[Value, Array]:
         if self.program:

@@ -15,7 +15,7 @@ from nnkit.ir.node import Node, Origin, map_leaves
 from nnkit.ir.op import OPS, Late, Op, find_op
 from nnkit.ir.value import Array, Type, Value, emitter
 from nnkit.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TRACKED_ELEMENTS
-from nnkit.shapes import Dim, Facts, symbol, symbol_name, symbols_of
+from nnkit.shapes import Dim, Facts, fill_wildcard, symbol, symbol_name, symbols_of
 
 
 class Names:
@@ -168,6 +168,8 @@ class Builder:
                     attribute = map_leaves(attribute, lambda axis: axis_from_front(axis, inputs[0].rank))
                 elif key == "dtype":
                     attribute = np.dtype(attribute)
+                elif key == "shape" and op.name == "reshape" and inputs:
+                    attribute = fill_wildcard(inputs[0].shape, attribute)
             attrs[key] = attribute
         return attrs
 

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from nnkit.errors import GraphError
-from nnkit.ir.annotations import Annotated
+from nnkit.ir.annotations import Annotated, Quantization
 from nnkit.limits import MAX_TRACKED_ELEMENTS
 from nnkit.shapes import Dim, Size, product, shape_text
 
@@ -129,6 +129,11 @@ class Value(Annotated):
     @property
     def has_fixed_shape(self) -> bool:
         return self.shape is not None and not self.sequence and Dim not in map(type, self.shape)
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The scale and zero point that a file gave this value, if any."""
+        return self.annotation(Quantization)
 
     def renamed(self, name: str) -> Value:
         return Value(name, self.dtype, self.shape, self.data, self.contents, self.sequence, self.annotations)

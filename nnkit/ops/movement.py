@@ -53,7 +53,7 @@ def _reshape_type(x: Value, *, shape: Shape) -> Type:
 
 @_movement("reshape", _reshape_type)
 def reshape(xp: Arrays, x: Array, *, shape: Shape) -> Array:
-    """The same elements in the same order, under another shape."""
+    """The same elements in the same order, under another shape. One dim may be given as -1."""
     return xp.reshape(x, shape)
 
 

@@ -126,6 +126,7 @@ def _compile(source: Graph, options: Options, strict: bool = False) -> Program:
     choice = {node: placed[node.name].backend for node in graph.nodes} if costs else {}
     return Program(
         source,
+        graph,
         engine.graph,
         placement,
         candidates.contexts,

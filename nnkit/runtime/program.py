@@ -31,6 +31,8 @@ class Program(Drawable):
 
     source_graph: Graph
     """The graph as it was given."""
+    placed_graph: Graph
+    """The graph after optimising, before any backend's own rewrites."""
     graph: Graph
     """The graph that runs, with its rewrites in `history` and its copies as nodes."""
     placement: Placements

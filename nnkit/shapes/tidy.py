@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nnkit.shapes.bounds import ANY_SIZE
 from nnkit.shapes.constraints import Constraint, Relation, at_least, equal
 from nnkit.shapes.dim import Size, symbol, terms_of
 from nnkit.shapes.facts import Facts
@@ -39,8 +40,11 @@ def _is_bound(constraint: Constraint) -> bool:
 def _as_pattern(name: str, own: list[Constraint]) -> list[Constraint] | None:
     """Sums of floor divisions by numbers repeat with a period, so trying a few periods shows every case."""
     parts = [part for c in own for option in c.options for part in _parts(option.size)]
-    if None in parts:
-        return None
+    most = Facts(own).ranges.get(name, ANY_SIZE)[1]
+    if None in parts:  # no period, but few enough sizes to try them all?
+        if most > _MOST_TRIALS:
+            return None
+        parts = [(1, int(most))]
     period = math.lcm(*(part[0] for part in parts if part))
     settled = max(part[1] for part in parts if part) + 2 * period
     if settled + 2 * period > _MOST_TRIALS:

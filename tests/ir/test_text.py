@@ -120,3 +120,8 @@ def test_mutated_text_gives_a_graph_or_our_error():
             graph = nk.parse(text)
             parsed += bool(str(graph) and repr(graph.constraints))
     assert 100 < parsed < 2900
+
+
+def test_a_reshape_may_leave_one_dim_to_be_worked_out():
+    graph = nk.parse("graph(x: f32[n, 3, 4]) { y = reshape(x, shape=(-1, 2))\n return y }")
+    assert str(graph["y"].type) == "f32[6 * n, 2]"

@@ -95,6 +95,7 @@ def test_tidy_constraints_read_as_python_and_accept_the_same_sizes(demands):
         (["n >= 1", "(n + 1) // 2 >= 3", "n <= 600", "min(n, 512) == n"], ["n >= 5", "n <= 512"]),
         (["n >= 1 or m == 0", "n * m >= 1"], ["m >= 1", "n >= 1"]),
         (["n == m"], ["m == n"]),
+        (["(n // 4) * (n // 4) == 49", "n <= 40"], ["n <= 31", "n >= 28"]),
     ],
 )
 def test_constraints_come_out_simple(demands, expected):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import nnkit as nk
 from nnkit.ir import Builder, Type, emit
+from nnkit.ir.parser import parse_example
 from nnkit.ir.verifier import verify
 from nnkit.ops import Arrays, JaxArrays, run_graph
 from nnkit.passes import run_rules
@@ -102,3 +103,11 @@ def test_a_sum_over_a_product_with_one_repeated_number_is_right():
     graph = nk.parse("""graph(x: f32[200, 200], k: f32[]) {
       w = broadcast(k, shape=(200, 200))\n p = matmul(x, w)\n y = reduce_sum(p, axes=(1,))\n return y }""")
     assert_matches(nk.compile(graph, optimize=False)(draw(200, 200), 0.5), draw(200, 200).sum(1) * 100)
+
+
+def test_compare_sees_through_a_change_of_layout():
+    conv = "strides=(1, 1), pads=((1, 1), (1, 1)), dilations=(1, 1)"
+    graph = parse_example(f"""graph(x: f32[1, 2, 5, 5]) {{ w: f32[2, 2, 3, 3] = const
+      a = conv(x, w, {conv})\n b = conv(a, w, {conv})\n y = conv(b, w, {conv})\n return y }}""")
+    found = nk.compare(graph, nk.compile(graph))
+    assert found.matches and [row.name for row in found.rows] == ["a", "b", "y"]
