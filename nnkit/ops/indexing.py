@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, DType, Type, Value, dtype_name, is_integer
+from nnkit.ir import Array, DType, Type, Value, current_builder, dtype_name, is_integer
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import elements
 from nnkit.ops.define import common_dtype, core_op, require_choice, require_rank
-from nnkit.shapes import Dim, require_at_least, require_same_shape
+from nnkit.shapes import Dim, Size, at_least, known, require_at_least, require_same_shape
 
+_LOOKBACK = 64  # nodes; a missed demand is still checked at each call
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -40,18 +41,41 @@ def checked_indices(xp: Arrays, indices: Array, size: int) -> Array:
 
 def _gather_type(x: Value, indices: Value, *, axis: int) -> Type:
     _require_indices(indices)
-    fixed = indices.data if indices.is_constant else indices.contents
-    for index in (
-        () if fixed is None or not fixed.size else fixed.flat if fixed.dtype == object else _ends(fixed)
-    ):
-        if isinstance(index, int | Dim):
-            require_at_least(x.shape[axis], index + 1, "the axis must be long enough to hold each index")
-            require_at_least(x.shape[axis], -index, "the axis must be long enough to hold each index")
+    for index in _extremes(indices):
+        require_at_least(x.shape[axis], index + 1, "the axis must be long enough to hold each index")
+        require_at_least(x.shape[axis], -index, "the axis must be long enough to hold each index")
+    if (positions := _counted(indices)) is not None:
+        first, count = positions
+        if known(at_least(x.shape[axis], first)):  # or an empty count would be refused too
+            require_at_least(x.shape[axis], first + count, "the table must have a row for each position")
     return Type(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-def _ends(array: Array) -> tuple[int, int]:
-    return int(array.min()), int(array.max())
+def _extremes(indices: Value) -> list[Size]:
+    """Among these are the lowest and the highest of the indices that inference knows."""
+    fixed = indices.data if indices.is_constant else indices.contents
+    if fixed is None or not fixed.size:
+        return []
+    if fixed.dtype == object:
+        return [index for index in fixed.flat if isinstance(index, int | Dim)]
+    return [int(fixed.min()), int(fixed.max())]
+
+
+def _counted(indices: Value) -> tuple[Size, Size] | None:
+    """The first and the number of the indices, if recent nodes made them by counting, as positions are."""
+    offset = 0
+    for node in reversed(current_builder().nodes[-_LOOKBACK:]):
+        if indices not in node.outputs or indices.dtype != np.int64:
+            continue
+        if node.op == "iota" and node.attrs["step"] == 1:
+            return node.attrs["start"] + offset, node.attrs["size"]
+        shift = node.inputs[1].contents if node.op == "add" else None
+        if shift is not None and shift.size == 1 and isinstance(shift.item(), int | Dim):
+            offset += shift.item()
+        elif node.op not in ("reshape", "identity", "cast"):
+            return None
+        indices = node.inputs[0]
+    return None
 
 
 def _gather_contents(inputs: Sequence[Value], attrs: Mapping[str, Any], dtype: DType) -> Array:

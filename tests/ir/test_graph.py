@@ -111,3 +111,9 @@ def test_the_verifier_catches_disorder_and_stale_types():
     stale = dataclasses.replace(pool, attrs={**pool.attrs, "strides": (1, 1)})
     with pytest.raises(nk.NNKitError, match="should be"):
         verify(dataclasses.replace(graph, nodes=(graph.nodes[0], stale, *graph.nodes[2:])))
+
+
+def test_a_table_of_positions_bounds_the_length():
+    graph = parse_example("""graph(x: f32[n]) { table: f32[512, 2] = const\n two: i64[] = const 2
+      count = iota(size=n)\n at = add(count, two)\n y = gather(table, at, axis=0)\n return y }""")
+    assert [(str(constraint), constraint.node) for constraint in graph.constraints] == [("n <= 510", "y")]
