@@ -169,7 +169,9 @@ def _parents(before: Sequence[Node], after: Sequence[Node]) -> dict[Node, Node]:
     writers = {value: node for node in before for value in node.outputs}
     children: dict[Node, Node] = {}
     for node in after:
-        if (old := writers.get(node.output)) and (old.op == node.op or node.op not in _LAYERS):
+        if (old := writers.get(node.output)) and (
+            old.op == node.op or _LAYERS.keys().isdisjoint((old.op, node.op))
+        ):
             children.setdefault(old, node)
     settled = set(children.values())
     unclaimed: dict[str, list[Node]] = {}

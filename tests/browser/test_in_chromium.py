@@ -143,7 +143,7 @@ def test_the_tour(lab, browser, watched):
     bench.press("Compare")
     expect(bench.panel).to_contain_text("The outputs agree")
     expect(bench.panel).to_contain_text("xla + numpy")
-    assert tour.ask("{p.backend for p in bench.program.placement.values() if p.pinned}") == {"numpy"}
+    assert tour.ask("bench.program.placement['n0'].backend") == "numpy"
 
 
 def test_the_shapes_panel(notebook):
