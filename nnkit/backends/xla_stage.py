@@ -19,23 +19,14 @@ from nnkit.backends.function import SIZES_KEPT
 from nnkit.backends.numpy import needs_jax
 from nnkit.backends.recent import Recent
 from nnkit.backends.structure import structure
+from nnkit.backends.xla_options import cpu_options
 from nnkit.errors import InputError, UnsupportedError
-from nnkit.ir import Array, Graph, Value, find_op
+from nnkit.ir import Array, Graph, Value
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
 from nnkit.shapes import evaluate
 
 EMBEDDED_BYTES = 1024
 """Constants up to this size become part of the compiled code. Larger ones are arguments."""
-
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"cpu": {"xla_cpu_prefer_vector_width": 512}}
-"""XLA's options for each compilation, by platform."""
-
-# JAX 0.10 gives wrong sums when it fuses a reduction with a product whose operand is a broadcast scalar.
-_UNFUSED_PRODUCTS = {
-    "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
-    )
-}
 
 PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
 _COMPILES_BEFORE_WARNING = 5
@@ -77,31 +68,10 @@ class JitStage:
 
     def compiled(self, sizes: Mapping[str, int]) -> Any:
         key = self._structure, tuple(map(sizes.get, self.symbols))
-        options = COMPILER_OPTIONS.get(self.backend.device.platform)
-        if (
-            self.backend.device.platform == "cpu"
-            and jax.__version_info__ < (0, 12)
-            and self._multiplies_by_one_repeated_number()
-        ):
-            options = {**(options or {}), **_UNFUSED_PRODUCTS}
+        on_cpu = self.backend.device.platform == "cpu"
+        options = cpu_options(self.piece, self.weights) if on_cpu else None
         with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):
             return _executables.fetch(key, lambda: self.lowered(sizes).compile(options))
-
-    def _multiplies_by_one_repeated_number(self) -> bool:
-        computed: set[Value] = set()
-
-        def repeats(value: Value) -> bool:
-            if value.is_constant and not self.is_argument(value):
-                return np.unique(value.data).size == 1
-            return value in computed or all(size == 1 for size in value.shape)
-
-        for node in self.piece.nodes:
-            op = find_op(node.op)
-            if op and op.family in ("conv", "matmul", "attention") and any(map(repeats, node.inputs[:2])):
-                return True
-            if node.inputs and all(map(repeats, node.inputs)):
-                computed.update(node.outputs)
-        return False
 
     def memory(self, sizes: Mapping[str, int]) -> dict[str, int]:
         figures = self.compiled(sizes).memory_analysis()

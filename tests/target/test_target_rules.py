@@ -111,3 +111,14 @@ def test_compare_sees_through_a_change_of_layout():
       a = conv(x, w, {conv})\n b = conv(a, w, {conv})\n y = conv(b, w, {conv})\n return y }}""")
     found = nk.compare(graph, nk.compile(graph))
     assert found.matches and [row.name for row in found.rows] == ["a", "b", "y"]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "i8"])
+def test_a_max_pool_as_shifts_never_picks_its_padding(dtype):
+    pool = "window=(3, 2), strides=(2, 1), pads=((1, 1), (1, 0)), dilations=(1, 2)"
+    program = nk.compile(nk.parse(f"graph(x: {dtype}[1, 2, n, 6]) {{ y = max_pool(x, {pool})\n return y }}"))
+    assert "max_pool_as_shifts" in [step.name for step in program.graph.history]
+    x = (-5 - abs(draw(1, 2, 7, 6)) * 9).astype(program.graph.inputs[0].dtype)
+    window, pads = ((1, 1, 3, 2), (1, 1, 2, 1)), ((0, 0), (0, 0), (1, 1), (1, 0))
+    expected = jax.lax.reduce_window(x, x.dtype.type(-128), jax.lax.max, *window, pads, None, (1, 1, 1, 2))
+    np.testing.assert_array_equal(program(x), expected)

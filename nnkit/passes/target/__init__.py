@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkit.ops.windows import LAST
 from nnkit.passes import presets
 from nnkit.passes.rule import Rule
-from nnkit.passes.target import convs, layout, matmuls, thin_convs, winograd
+from nnkit.passes.target import convs, layout, matmuls, pools, thin_convs, winograd
 
 METHODS = (
     convs.pointwise_conv_as_matmul,
@@ -32,4 +32,4 @@ def rules_for(device: str, exact: bool) -> list[Rule]:
     if device != "cpu":
         return []  # none has been measured on a GPU
     methods = [method for method in METHODS if not (exact and method in _SPREAD_INFINITY)]
-    return [*layout_rules(LAST), *methods]
+    return [*layout_rules(LAST), *methods, pools.max_pool_as_shifts]

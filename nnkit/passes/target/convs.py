@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from nnkit.ir import Node, Value, emit, is_float
@@ -53,18 +53,18 @@ def finished(y: Value, conv: Node) -> Value:
     return emit_activation(y + conv.inputs[2] if len(conv.inputs) > 2 else y, conv.attrs["activation"])
 
 
-def _views(conv: Node) -> list[Value]:
-    """What each cell of the window sees of the input, as a tensor with the output's spatial size."""
-    x, attrs, axes = conv.inputs[0], conv.attrs, range(1, conv.output.rank - 1)
-    x = padded(x, attrs["pads"])
-    views = []
-    for _, spans in taps(
-        conv.inputs[1].shape[:-2], conv.output.shape[1:-1], attrs["strides"], attrs["dilations"]
-    ):
+def views(x: Value, node: Node, window: Sequence[int]) -> list[Value]:
+    """What each cell of a node's window sees of its padded input, as a tensor of the output's spatial size."""
+    counts, axes, seen = node.output.shape[1:-1], range(1, x.rank - 1), []
+    for _, spans in taps(window, counts, node.attrs["strides"], node.attrs["dilations"]):
         starts, stops, steps = zip(*((span.start, span.stop, span.step) for span in spans), strict=True)
-        whole = x.shape[1:-1] == conv.output.shape[1:-1] and not any(starts) and set(steps) == {1}
-        views.append(x if whole else emit("slice", x, axes=axes, starts=starts, stops=stops, steps=steps))
-    return views
+        whole = x.shape[1:-1] == counts and not any(starts) and set(steps) == {1}
+        seen.append(x if whole else emit("slice", x, axes=axes, starts=starts, stops=stops, steps=steps))
+    return seen
+
+
+def _views(conv: Node) -> list[Value]:
+    return views(padded(conv.inputs[0], conv.attrs["pads"]), conv, conv.inputs[1].shape[:-2])
 
 
 def _as_matmul(conv: Node) -> Value:
@@ -111,15 +111,14 @@ def depthwise_conv_as_shifts(graph: Neighbourhood, conv: Node, forced: bool = Fa
         return Declined(f"the window has {count} cells, and more than {2 * _MOST_TAPS} compile too slowly")
     if is_float(x.dtype) and x.dtype.itemsize < 4:
         return Declined(f"a running sum in {x.dtype} would lose precision")
-    views, rows = _views(conv), build.reshape(w, (count, w.shape[-1]))
+    seen, rows = _views(conv), build.reshape(w, (count, w.shape[-1]))
     if w.shape[-1] != groups:  # several filters per channel
         stretched = (*conv.output.shape[:-1], groups, w.shape[-1] // groups)
-        views = [
-            build.reshape(build.broadcast(build.unsqueeze(v, -1), stretched), conv.output.shape)
-            for v in views
+        seen = [
+            build.reshape(build.broadcast(build.unsqueeze(v, -1), stretched), conv.output.shape) for v in seen
         ]
     weights = emit("split", rows, axis=0, sizes=(1,) * count)
-    return finished(functools.reduce(operator.add, map(operator.mul, views, weights)), conv)
+    return finished(functools.reduce(operator.add, map(operator.mul, seen, weights)), conv)
 
 
 @rule("conv_transpose", example=example("n, 4, 4, 3", "4, 4, 2, 3", "conv_transpose", strides="(2, 2)"))
