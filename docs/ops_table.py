@@ -3,6 +3,7 @@
 import inspect
 from pathlib import Path
 
+import nnkit.ops  # noqa: F401 - registers the ops
 from nnkit.ir import OPS
 from nnkit.ir.printer import attribute_text
 

@@ -3,9 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from nnkit import formats, ops  # registers the dialects and the core ops
-
-# Each public name and its home. They load on first use, so that `import nnkit` needs neither JAX nor widgets.
+# Each public name and its home. They load on first use, so that a job imports only what it needs.
 _HOMES = {
     "Backend": "nnkit.backends",
     "Costs": "nnkit.runtime",
@@ -38,6 +36,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nnkit' has no attribute {name!r}")
+    import_module("nnkit.ops")  # registers the core ops
+    import_module("nnkit.formats")  # and the dialects
     home = import_module(_HOMES[name])
     return home if name == "zoo" else getattr(home, name)
 

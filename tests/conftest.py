@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+import nnkit.formats
+import nnkit.ops  # noqa: F401 - tests that go below the public API need these registered
 from tests.support import models
 
 settings.register_profile(

@@ -24,6 +24,8 @@ def max_pool_as_shifts(graph: Neighbourhood, pool: Node) -> Answer:
         return Declined("the channels are not last")
     if not all(isinstance(size, int) for size in window) or math.prod(window) > _MOST_CELLS:
         return Declined(f"the window has more than {_MOST_CELLS} cells")
+    if window == pool.attrs["strides"]:
+        return Declined("the windows do not overlap, and XLA's own pool is then the quicker")
     if any(map(any, pads)):
         x = emit("pad", x, pads=((0, 0), *pads, (0, 0)), value=lowest_value(x.dtype))
     return functools.reduce(functools.partial(emit, "maximum"), views(x, pool, window))
