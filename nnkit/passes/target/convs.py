@@ -54,7 +54,7 @@ def finished(y: Value, conv: Node) -> Value:
 
 
 def views(x: Value, node: Node, window: Sequence[int]) -> list[Value]:
-    """What each cell of a node's window sees of its padded input, as a tensor of the output's spatial size."""
+    """What each cell of a node's window sees of its padded input, at the output's spatial size."""
     counts, axes, seen = node.output.shape[1:-1], range(1, x.rank - 1), []
     for _, spans in taps(window, counts, node.attrs["strides"], node.attrs["dilations"]):
         starts, stops, steps = zip(*((span.start, span.stop, span.step) for span in spans), strict=True)
