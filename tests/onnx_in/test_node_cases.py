@@ -12,11 +12,14 @@ TIED_TO_NUMPYS_GENERATOR = re.compile(r"test_(bernoulli|training_dropout(?!_zero
 
 # The expected values round each step of a softmax to float16. ONNX Runtime is as far from them as we are.
 LOOSER = {"test_attention_4d_causal_fp16": 2e-3, "test_attention_4d_causal_fp16_expanded": 2e-3}
+# XLA's tanh is a few ulps from NumPy's, and `1 + tanh(x)` near 0 magnifies that in one element.
+LOOSER_ON_XLA = {"test_geglu_tanh": 3e-3, "test_geglu_tanh_expanded": 3e-3}
 
 
 def outcomes(cases, backend):
     """The names of the cases that pass, that are refused, and that fail (with the failure)."""
     passed, refused, failed = [], [], {}
+    looser = LOOSER | LOOSER_ON_XLA if backend == "xla" else LOOSER
     for case in cases:
         if TIED_TO_NUMPYS_GENERATOR.match(case.name):
             continue
@@ -28,7 +31,7 @@ def outcomes(cases, backend):
                     for info, data in zip(case.model.graph.input, inputs, strict=True)
                 }
                 results = list(program.run(feeds).values())
-                assert_close(results, as_array(list(outputs)), LOOSER.get(case.name, case.rtol), case.atol)
+                assert_close(results, as_array(list(outputs)), looser.get(case.name, case.rtol), case.atol)
             passed.append(case.name)
         except nk.NNKitError:
             refused.append(case.name)
