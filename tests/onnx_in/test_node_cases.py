@@ -42,6 +42,7 @@ def outcomes(cases, backend):
 
 @pytest.mark.parametrize("backend", ["numpy", "xla"])
 def test_cases_on_standard_tensors(backend):
+    pytest.importorskip("onnx", "1.24")  # 1.21 has seven cases on which ONNX Runtime sides with us
     cases = [case for _, case in sorted(node_cases().items()) if is_standard(case)]
     cases = cases if backend == "numpy" or os.environ.get("NNKIT_ALL_CASES") else cases[::16]
     passed, refused, failed = outcomes(cases, backend)
@@ -49,7 +50,7 @@ def test_cases_on_standard_tensors(backend):
     assert [
         name for name in refused if not re.search("image_decoder|dequantizepacked|dilations_large", name)
     ] == []
-    assert len(passed) >= 0.96 * len(cases)
+    assert len(passed) >= 0.96 * len(cases) > 80
 
 
 def test_cases_on_other_types_pass_or_are_refused():

@@ -26,12 +26,12 @@ _STANDARD = {
 @functools.cache
 def node_cases():
     """By name, all the cases in the default domain."""
-    from onnx.backend.test.loader import load_model_tests
+    from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    return {c.name: c for c in cases if c.model and all(not n.domain for n in c.model.graph.node)}
+        cases = collect_testcases(None)
+    return {c.name: c for c in cases if all(not n.domain for n in c.model.graph.node)}
 
 
 def is_standard(case):
