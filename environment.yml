@@ -10,12 +10,13 @@ dependencies:
   - jupyterlab
   - matplotlib-base
   - numpy>=2
-  - onnx
   - pygraphviz
   - pytest
   - python-graphviz
+  - scikit-learn
   - scipy
   - pip
   - pip:
+      - onnx>=1.24  # newer than conda-forge has
       - onnxruntime
       - --editable .

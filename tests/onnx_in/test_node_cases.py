@@ -42,7 +42,6 @@ def outcomes(cases, backend):
 
 @pytest.mark.parametrize("backend", ["numpy", "xla"])
 def test_cases_on_standard_tensors(backend):
-    pytest.importorskip("onnx", "1.24")  # 1.21 has seven cases on which ONNX Runtime sides with us
     cases = [case for _, case in sorted(node_cases().items()) if is_standard(case)]
     cases = cases if backend == "numpy" or os.environ.get("NNKIT_ALL_CASES") else cases[::16]
     passed, refused, failed = outcomes(cases, backend)
