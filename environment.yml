@@ -9,6 +9,7 @@ dependencies:
   - ipywidgets
   - jax>=0.10
   - jupyterlab
+  - llvmlite
   - matplotlib-base
   - numpy>=2
   - pygraphviz

@@ -20,7 +20,7 @@ class Context:
 
     backend: Backend
     ops: Mapping[str, Op] = field(default_factory=dict)  # users' ops, as they were defined at compile time
-    exact: bool = False
+    exact: bool = True
     precision: str = "float32"
     jit_after: int = 1
     sizes: Mapping[str, int] = field(default_factory=dict)  # inside `create`: those that the node uses

@@ -50,7 +50,7 @@ def compile(
     sizes: Mapping[str, int] | None = None,
     executor: str = "linear",
     planner: str = "wic",
-    exact: bool = False,
+    exact: bool = True,
     precision: str = "float32",
     tune: bool | str | os.PathLike[str] = False,
     jit_after: int | None = None,
