@@ -18,6 +18,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 check
 
 models: $(VENV)/.has-test  ## the real models for tests and benchmarks, into the user's cache
 	$(BIN)/python -m benchmarks.fetch_models

@@ -12,8 +12,19 @@ class Player {
   }
 
   stepBar(scenes, start) {
-    const slider = element("input", "", { type: "range", min: 0, max: scenes.length - 1, value: start, ariaLabel: "Step" });
-    const menu = element("select", "", { title: "Step" }, ...scenes.map((scene, i) => new Option(`${i}. ${scene.step}`, i, false, i === start)));
+    const slider = element("input", "", {
+      type: "range",
+      min: 0,
+      max: scenes.length - 1,
+      value: start,
+      ariaLabel: "Step",
+    });
+    const menu = element(
+      "select",
+      "",
+      { title: "Step" },
+      ...scenes.map((scene, i) => new Option(`${i}. ${scene.step}`, i, false, i === start)),
+    );
     const go = (step) => {
       slider.value = step;
       menu.value = slider.value;
@@ -26,11 +37,25 @@ class Player {
       const steps = { ArrowLeft: -1, PageUp: -1, ArrowRight: 1, PageDown: 1 }[event.key];
       const { top, bottom } = this.viewer.root.getBoundingClientRect();
       const inView = top < innerHeight / 2 && bottom > innerHeight / 3;
-      if (!inView || event.altKey || event.target.matches("input, select") || !scenes[Number(slider.value) + steps]) return;
+      if (
+        !inView ||
+        event.altKey ||
+        event.target.matches("input, select") ||
+        !scenes[Number(slider.value) + steps]
+      )
+        return;
       event.preventDefault();
       by(steps)();
     });
-    return element("div", "nk-bar nk-steps", {}, button("‹", "Previous step", by(-1)), button("›", "Next step", by(1)), menu, slider);
+    return element(
+      "div",
+      "nk-bar nk-steps",
+      {},
+      button("‹", "Previous step", by(-1)),
+      button("›", "Next step", by(1)),
+      menu,
+      slider,
+    );
   }
 
   play(scene) {
@@ -66,10 +91,15 @@ class Player {
   select(id) {
     this.viewer.select(id);
     const folded = this.viewer.drawn(id)?.matches(".nk-group");
-    this.viewer.describe(this.scene.details[id], ...(this.pageOf(id) ? [button("Open", "Look inside", () => this.open(id))] : []));
+    this.viewer.describe(
+      this.scene.details[id],
+      ...(this.pageOf(id) ? [button("Open", "Look inside", () => this.open(id))] : []),
+    );
     if (folded && !this.pageOf(id)) {
       const call = `draw(inside=${JSON.stringify(this.scene.index[id][0])})`;
-      this.viewer.details.append(element("p", "nk-dim", {}, `To keep this output small, the inside is left out. See it with ${call}.`));
+      this.viewer.details.append(
+        element("p", "nk-dim", {}, `To keep this output small, the inside is left out. See it with ${call}.`),
+      );
     }
   }
 

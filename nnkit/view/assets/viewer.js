@@ -22,19 +22,37 @@ class Viewer {
     this.view = { x: 0, y: 0, scale: 1 };
     this.canvas = element("div", "nk-canvas", { tabIndex: 0, innerHTML: '<svg class="nk-graph"></svg>' });
     this.world = this.canvas.firstChild;
-    this.back = Object.assign(button("‹ Back", "Leave this group", () => host.back()), { hidden: true });
+    this.back = Object.assign(
+      button("‹ Back", "Leave this group", () => host.back()),
+      { hidden: true },
+    );
     this.where = element("span", "nk-where");
-    this.search = element("input", "", { type: "search", placeholder: "Find a node", ariaLabel: "Find a node" });
-    this.colors = element("select", "", { title: "Colour by", onchange: () => host.color(this.colors.value) });
+    this.search = element("input", "", {
+      type: "search",
+      placeholder: "Find a node",
+      ariaLabel: "Find a node",
+    });
+    this.colors = element("select", "", {
+      title: "Colour by",
+      onchange: () => host.color(this.colors.value),
+    });
     this.hits = element("div", "nk-hits", { hidden: true });
     this.details = element("div", "nk-details", { hidden: true });
     this.legend = element("div", "nk-legend");
     this.bar = element(
-      "div", "nk-bar", {}, this.back, this.where, this.search, this.colors,
+      "div",
+      "nk-bar",
+      {},
+      this.back,
+      this.where,
+      this.search,
+      this.colors,
       button("−", "Zoom out", () => this.zoom(1 / 1.3)),
       button("+", "Zoom in", () => this.zoom(1.3)),
       button("Fit", "Show the whole graph", () => this.fit()),
-      button("Full", "Full screen", () => (document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen())),
+      button("Full", "Full screen", () =>
+        document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen(),
+      ),
     );
     const stage = element("div", "nk-stage", {}, this.canvas, this.details, this.hits);
     this.root = element("div", "nk-viewer", {}, this.bar, stage, this.legend);
@@ -58,7 +76,8 @@ class Viewer {
   }
 
   paint(coats, color, choices) {
-    this.world.querySelectorAll(".nk-coat").forEach((coat, i) => (coat.innerHTML = coats.boxes[i] ?? ""));
+    for (const [i, coat] of this.world.querySelectorAll(".nk-coat").entries())
+      coat.innerHTML = coats.boxes[i] ?? "";
     this.legend.innerHTML = coats.legend;
     this.colors.replaceChildren(...choices.map((name) => new Option(name, name, false, name === color)));
   }
@@ -66,7 +85,10 @@ class Viewer {
   describe(html, ...buttons) {
     this.details.hidden = !html;
     this.details.innerHTML = html ?? "";
-    this.details.prepend(button("×", "Close", () => this.host.select(null)), ...buttons);
+    this.details.prepend(
+      button("×", "Close", () => this.host.select(null)),
+      ...buttons,
+    );
     this.resized();
   }
 
@@ -108,7 +130,9 @@ class Viewer {
     const scale = Math.max(0.75, Math.min(0.84 * this.largest(), (width - 24) / this.page.width));
     this.move((width - this.page.width * scale) / 2, 14, scale);
     if (this.page.width * scale > width) {
-      const areas = [...this.world.querySelectorAll(".nk-box")].map((box) => this.area(box)).filter((area) => area.y < height);
+      const areas = [...this.world.querySelectorAll(".nk-box")]
+        .map((box) => this.area(box))
+        .filter((area) => area.y < height);
       const middle = areas.reduce((sum, area) => sum + area.x + area.width / 2, 0) / areas.length;
       this.move(this.view.x + width / 2 - middle, 14);
     }
@@ -129,11 +153,15 @@ class Viewer {
     if (!shape) return;
     if (this.view.scale < 0.6) this.zoom(1 / this.view.scale);
     const { left, right, top, bottom } = this.area(shape);
-    const shift = (low, high, room) => (low >= 0 && high <= room ? 0 : Math.max((room - low - high) / 2, 14 - low));
+    const shift = (low, high, room) =>
+      low >= 0 && high <= room ? 0 : Math.max((room - low - high) / 2, 14 - low);
     const { clientWidth: width, clientHeight: height } = this.canvas;
     const lowest = Math.min(14, height - 14 - this.page.height * this.view.scale); // no blank below the graph
     const down = shift(top, bottom, height);
-    this.move(this.view.x + shift(left, right, width), down ? Math.min(14, Math.max(lowest, this.view.y + down)) : this.view.y);
+    this.move(
+      this.view.x + shift(left, right, width),
+      down ? Math.min(14, Math.max(lowest, this.view.y + down)) : this.view.y,
+    );
   }
 
   // On a whole screen, text may grow, to be read from the back of a room.
@@ -142,7 +170,11 @@ class Viewer {
   }
 
   scaleToFit({ width, height }) {
-    return Math.min(this.largest(), (this.canvas.clientWidth - 24) / width, (this.canvas.clientHeight - 24) / height);
+    return Math.min(
+      this.largest(),
+      (this.canvas.clientWidth - 24) / width,
+      (this.canvas.clientHeight - 24) / height,
+    );
   }
 
   fit() {
@@ -180,19 +212,34 @@ class Viewer {
     };
     canvas.onclick = (event) => dragged <= 4 && this.click(event);
     // The wheel scrolls the notebook until the picture has been clicked.
-    canvas.addEventListener("wheel", (event) => {
-      const zooming = event.ctrlKey || event.metaKey;
-      if (!zooming && document.activeElement !== canvas) return;
-      event.preventDefault();
-      const { x, y } = canvas.getBoundingClientRect();
-      if (zooming) this.zoom(Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 120), event.clientX - x, event.clientY - y);
-      else this.move(this.view.x - event.deltaX, this.view.y - event.deltaY);
-    }, { passive: false });
+    canvas.addEventListener(
+      "wheel",
+      (event) => {
+        const zooming = event.ctrlKey || event.metaKey;
+        if (!zooming && document.activeElement !== canvas) return;
+        event.preventDefault();
+        const { x, y } = canvas.getBoundingClientRect();
+        if (zooming)
+          this.zoom(
+            Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 120),
+            event.clientX - x,
+            event.clientY - y,
+          );
+        else this.move(this.view.x - event.deltaX, this.view.y - event.deltaY);
+      },
+      { passive: false },
+    );
     canvas.onkeydown = (event) => {
       const pan = (x, y) => () => this.move(this.view.x + x, this.view.y + y);
       const action = {
-        ArrowUp: pan(0, 80), ArrowDown: pan(0, -80), ArrowLeft: pan(80, 0), ArrowRight: pan(-80, 0),
-        "+": () => this.zoom(1.3), "-": () => this.zoom(1 / 1.3), f: () => this.fit(), "/": () => this.search.focus(),
+        ArrowUp: pan(0, 80),
+        ArrowDown: pan(0, -80),
+        ArrowLeft: pan(80, 0),
+        ArrowRight: pan(-80, 0),
+        "+": () => this.zoom(1.3),
+        "-": () => this.zoom(1 / 1.3),
+        f: () => this.fit(),
+        "/": () => this.search.focus(),
       }[event.key];
       if (!action || event.ctrlKey || event.metaKey) return;
       event.preventDefault();
@@ -233,14 +280,18 @@ class Viewer {
       if (id && words.length && words.every((word) => text.includes(word))) found.push({ id, name, kind });
     });
     const exact = ({ name, kind }) => 2 * (name === this.search.value) + (kind === this.search.value);
-    const rows = found.sort((a, b) => exact(b) - exact(a)).slice(0, 50).map(({ id, name, kind }) => {
-      const onmousedown = () => {
-        this.hits.hidden = true;
-        this.host.reveal(id);
-      };
-      return element("div", "", { onmousedown }, element("b", "", {}, kind), name);
-    });
-    const rest = found.length > 50 ? `and ${found.length - 50} more` : found.length ? "" : "Nothing has that name.";
+    const rows = found
+      .sort((a, b) => exact(b) - exact(a))
+      .slice(0, 50)
+      .map(({ id, name, kind }) => {
+        const onmousedown = () => {
+          this.hits.hidden = true;
+          this.host.reveal(id);
+        };
+        return element("div", "", { onmousedown }, element("b", "", {}, kind), name);
+      });
+    const rest =
+      found.length > 50 ? `and ${found.length - 50} more` : found.length ? "" : "Nothing has that name.";
     this.hits.replaceChildren(...rows, ...(rest ? [element("div", "nk-dim", {}, rest)] : []));
     this.hits.hidden = !words.length;
   }
