@@ -19,6 +19,7 @@ from nnkit.ir.lowering import reserve_names
 from nnkit.passes.neighbourhood import Allowance, Neighbourhood
 from nnkit.passes.rule import USER, Declined, Rule
 from nnkit.passes.splice import Splice, heirs
+from nnkit.stopping import stop_if_asked
 
 STRATEGIES = ("saturate", "restart")
 _MOST_VISITS = 40
@@ -96,6 +97,7 @@ class _Engine:
         return self._close_step(rule.name, started, first)
 
     def _try(self, rule: Rule, node: Node) -> None:
+        stop_if_asked()
         started, builder = time.perf_counter(), self.builder
         builder.nodes = []
         builder.stem, builder.scope, builder.annotations = (

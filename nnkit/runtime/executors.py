@@ -8,6 +8,7 @@ from contextvars import copy_context
 from threading import Condition, Thread
 
 from nnkit.runtime.stages import Task
+from nnkit.stopping import stop_if_asked
 
 EXECUTORS = ("linear", "dataflow", "parallel")
 
@@ -57,6 +58,7 @@ def horizons(tasks: Sequence[Task], parallel: bool) -> dict[Task, Mapping[str, i
 
 def run_in_order(tasks: Sequence[Task], run: Callable[[Task], None]) -> None:
     for task in tasks:
+        stop_if_asked()
         run(task)
 
 
@@ -79,6 +81,7 @@ def run_in_parallel(tasks: Sequence[Task], run: Callable[[Task], None]) -> None:
                         changed.wait()
                 if failures:
                     return
+                stop_if_asked()
                 run(task)
                 with changed:
                     done.add(task)
