@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnkit.errors import FormatError, InputError, NNKitError
+from nnkit.formats.files import as_path, as_text
 from nnkit.formats.sources import format_of
 from nnkit.ir import Graph, Value, rebuild, with_types
 from nnkit.ir import lower as lower_graph
@@ -50,7 +52,7 @@ def load(
         raise InputError(f'shapes= must be a dict by input name, like {{"x": "1, 3"}}, not {shapes!r:.60}.')
     inputs, outputs = _names("inputs", inputs), _names("outputs", outputs)
     try:
-        source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
+        source = as_path(source) if isinstance(source, str | os.PathLike) else source
         kind = format_of(source) if isinstance(source, Path) else "onnx"
         reader = import_module(f"nnkit.formats.{kind}")
         if signature is not None and kind != "tflite":
@@ -61,6 +63,7 @@ def load(
             graph, inputs, outputs = reader.read(source, inputs, outputs, shapes or ()), None, None
         else:
             graph = reader.read(source, signature) if kind == "tflite" else reader.read(source)
+        graph = dataclasses.replace(graph, name=as_text(graph.name))
         graph = _with_ends(graph, shapes or {}, inputs, outputs)
         return lower_graph(graph) if lower else with_types(graph, rebuild(graph))
     except NNKitError as error:
@@ -138,7 +141,7 @@ def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"nk.save takes a graph and then a path, but the path is {path!r:.60}.")
-    path = Path(path).expanduser()
+    path = as_path(path)
     suffix = path.suffix.lower()
     if suffix in (".svg", ".dot", ".html"):
         import_module("nnkit.view").write(subject, path, **options)

@@ -7,10 +7,9 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from nnkit.errors import FormatError, InputError
-from nnkit.formats.files import replacing
+from nnkit.formats.files import as_path, replacing
 from nnkit.ir import Drawable, Node, Value, dtype_name
 from nnkit.ir.cost import flops
 from nnkit.runtime.feeds import GUESSED_SIZE
@@ -91,7 +90,7 @@ class Costs(Drawable):
             return FormatError(f"Cannot load the cost table {str(path)!r}: {str(cause).rstrip('.')}. {fix}")
 
         try:
-            saved = json.loads(Path(path).read_bytes())
+            saved = json.loads(as_path(path).read_bytes())
         except (OSError, ValueError, RecursionError) as error:
             raise refuse(getattr(error, "strerror", error)) from None
         match saved:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nnkit.errors import FormatError, LimitError
+from nnkit.formats.files import real_path
+from nnkit.formats.sources import HEAD_BYTES, stand_in
 from nnkit.ir import DTYPES, UNKNOWN, Array, DType
 from nnkit.limits import MAX_UNPACKED_BYTES
 
@@ -47,13 +50,23 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto, path: Path | 
 
 
 def _densified(sparse: onnx.SparseTensorProto, path: Path | None) -> Array:
-    values, indices = read_tensor(sparse.values, path), read_tensor(sparse.indices, path)
+    values = read_tensor(sparse.values, path)
     if math.prod(sparse.dims) * values.itemsize > MAX_UNPACKED_BYTES:
         raise LimitError(
             f"Sparse tensor {sparse.values.name!r} of shape {list(sparse.dims)} is too large to unpack."
         )
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values
+    dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+    if not values.size:  # then it needs no indices
+        return dense
+    if not sparse.HasField("indices"):
+        raise ValueError("it has values but no indices")
+    indices = read_tensor(sparse.indices, path)
+    if values.ndim != 1 or indices.shape not in ((values.size,), (values.size, dense.ndim)):
+        raise ValueError(f"its indices have the shape {list(indices.shape)}, for {values.size} values")
+    if indices.min() < 0:
+        raise ValueError("an index is negative")
+    places = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+    dense.reshape(-1)[places] = values
     return dense
 
 
@@ -63,22 +76,40 @@ def _external_bytes(tensor: onnx.TensorProto, path: Path | None) -> bytes:
     where = f"The weights {tensor.name!r} are stored in {location!r}"
     if path is None:
         raise FormatError(f"{where}, and a ModelProto has no folder to look in. Load the model by its path.")
+    # If the model is a link, its weights lie beside its target or, as in a model cache, beside the link.
+    folders = real_path(path.parent), real_path(path).parent
+    places = dict.fromkeys(real_path(folder / location.replace("\\", "/")) for folder in folders)
+    inside = [file for file in places if any(map(file.is_relative_to, folders))]
+    offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0))
+    most = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
+    if length > most:
+        raise ValueError(f"it is given {length:,} bytes, and needs at most {most:,}")
     try:
-        file = (path.parent / location.replace("\\", "/")).resolve()
-        # A model cache links both files into one store, so the folder of the link's target counts too.
-        if not any(map(file.is_relative_to, (path.parent.resolve(), path.resolve().parent))):
-            raise FormatError(f"{where}, which is outside the model's folder. Move them beside the model.")
-        if not file.is_file():
-            raise FormatError(f"{where}, which is missing. Put that file in the model's folder.")
-        size, offset = file.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", 0)) or size - offset
+        found = [_span(file, offset, length, most, where) for file in inside if file.is_file()]
+    except OSError as error:
+        raise FormatError(f"{where}, which cannot be read: {error}") from None
+    if not found and len(inside) < len(places):
+        raise FormatError(f"{where}, which is outside the model's folder. Move them beside the model.")
+    if not found:
+        raise FormatError(f"{where}, which is missing. Put that file in the model's folder.")
+    if found[0] != found[-1]:
+        raise FormatError(
+            f"{where}, and there are two such files that differ, one beside the link and one beside its "
+            f"target. Load {str(real_path(path))!r}, or put a copy of it in place of the link."
+        )
+    return found[0]
+
+
+def _span(file: Path, offset: int, length: int, most: int, where: str) -> bytes:
+    """`length` bytes, or if that is 0, as many as there are, up to `most`."""
+    with file.open("rb") as stream:
+        if what := stand_in(stream.read(HEAD_BYTES)):
+            raise FormatError(f"{where}, which {what}")
+        size = stream.seek(0, os.SEEK_END)
         if not 0 <= offset <= offset + length <= size:
             raise FormatError(
                 f"{where} at bytes {offset:,} to {offset + length:,}, but that file has {size:,}. "
-                "It is cut off or a Git LFS pointer: download it again."
+                "It is cut off: download it again."
             )
-        with file.open("rb") as stream:
-            stream.seek(offset)
-            return stream.read(min(length, math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize))
-    except (OSError, RuntimeError) as error:
-        raise FormatError(f"{where}, which cannot be read: {error}") from None
+        stream.seek(offset)
+        return stream.read(length or min(most, size - offset))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import onnx
 from onnx import numpy_helper
 
 from nnkit.errors import InputError
-from nnkit.formats.files import replacing
+from nnkit.formats.files import as_path, as_text, real_path, replacing
 from nnkit.formats.onnx_export import (
     control,
     dialects,
@@ -42,13 +41,14 @@ def to_proto(graph: Graph, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
 
 def write(graph: Graph, path: str | os.PathLike[str], opset: int = DEFAULT_OPSET) -> None:
     """Weights beyond 2 GB go to a second file beside the first, with `.data` added to its name."""
-    maker, path = _maker(graph, opset), Path(path)
+    maker = _maker(graph, opset)
     with replacing(path) as temporary:
         if maker.weight_bytes <= MOST_INLINE_BYTES:
             temporary.write_bytes(maker.make().SerializeToString())
             return
-        location = f"{path.name}.data"
-        with replacing(path.with_name(location)) as weights, weights.open("wb") as file:
+        target = real_path(as_path(path))
+        location = f"{as_text(target.name)}.data"
+        with replacing(target.with_name(location), like=target) as weights, weights.open("wb") as file:
             model = maker.make(lambda proto, array: _store(file, location, proto, array))
             temporary.write_bytes(model.SerializeToString())
 
