@@ -13,7 +13,7 @@ from nnkit.errors import LimitError, ShapeError, UnsupportedError, suggest
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.node import Node, Origin, map_leaves
 from nnkit.ir.op import OPS, Late, Op, find_op
-from nnkit.ir.value import Array, Type, Value, emitter
+from nnkit.ir.value import Array, Type, Value, emitter, require_rank_limit
 from nnkit.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TRACKED_ELEMENTS
 from nnkit.shapes import Dim, Facts, fill_wildcard, symbol, symbol_name, symbols_of
 
@@ -75,6 +75,7 @@ class Builder:
         return self.add_input(Value.of(self.value_names.fresh(name), type_))
 
     def add_input(self, value: Value) -> Value:
+        require_rank_limit(value.name, len(value.shape or ()))
         for size in value.shape or ():
             for name in sorted(symbols_of([size])):
                 self.declare_symbol(name)

@@ -13,6 +13,7 @@ from nnkit.ir.history import History
 from nnkit.ir.node import Node
 from nnkit.ir.value import UNKNOWN, Type, Value
 from nnkit.shapes import Dim, Size, parse_shape, shape_text, substitute, symbol, symbols_of
+from nnkit.shapes.projection import projected
 
 
 def cut(graph: Graph, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Graph:
@@ -57,7 +58,7 @@ def cut(graph: Graph, inputs: Sequence[str] | None = None, outputs: Sequence[str
         inputs=starts,
         nodes=nodes,
         outputs=tuple(fed.get(value.name, value) for value in ends),
-        requirements=tuple(c for c in graph.requirements if c.symbols <= known),
+        requirements=projected(graph.requirements, known),
         problems=tuple(problem for problem in graph.problems if problem.node in names),
         defaults={value.name: graph.defaults[value.name] for value in starts if value.name in graph.defaults},
         spare_constants=(),

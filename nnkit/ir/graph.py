@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from nnkit.errors import GraphError, InputError, suggest
+from nnkit.ir.fixed import Fixed
 from nnkit.ir.history import History
 from nnkit.ir.node import Node
 from nnkit.ir.value import Array, Value
@@ -56,12 +57,18 @@ class Graph:
     signature: Signature | None = None
     history: History = field(default_factory=History)
 
+    def __post_init__(self) -> None:
+        if type(self.defaults) is not Fixed:
+            arrays = {name: Value.constant(name, array).data for name, array in self.defaults.items()}
+            object.__setattr__(self, "defaults", Fixed(arrays))
+
     @cached_property
     def values(self) -> Mapping[str, Value]:
         """Every input, constant and result, by name."""
         results = (value for node in self.nodes for value in node.outputs)
         read = (value for node in self.nodes for value in node.inputs if value.is_constant and value.name)
-        return {v.name: v for v in (*self.inputs, *self.spare_constants, *read, *self.outputs, *results)}
+        every = (*self.inputs, *self.spare_constants, *read, *self.outputs, *results)
+        return Fixed({value.name: value for value in every})
 
     @cached_property
     def constants(self) -> Mapping[str, Array]:
@@ -71,7 +78,7 @@ class Graph:
             arrays.update((v.name, v.data) for v in node.inputs if v.is_constant and v.name)
             for subgraph in node.subgraphs:
                 arrays.update(subgraph.constants)
-        return arrays
+        return Fixed(arrays)
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:

@@ -48,7 +48,11 @@ def parse(text: str, constants: Mapping[str, Array] | None = None) -> Graph:
         array = np.array(constants[name])  # a copy, so that the graph never changes
         if array.shape != type_.shape or not np.can_cast(array.dtype, type_.dtype, "same_kind"):
             raise InputError(f"constants[{name!r}] is {Type(array.dtype, array.shape)}, not {type_}.")
-        return array.astype(type_.dtype, copy=False)
+        with np.errstate(all="ignore"):
+            converted = array.astype(type_.dtype, copy=False)
+        if (lost := _lost(array, converted)).size:
+            raise InputError(f"constants[{name!r}] holds {lost[0]}, which {type_} cannot. Widen that type.")
+        return converted
 
     return _typed(_read(text, _Parser.graph, provide))
 
@@ -63,6 +67,16 @@ def parse_example(text: str) -> Graph:
         return np.asarray(0.5 + np.abs(draws) if len(type_.shape) < 2 else draws).astype(type_.dtype)
 
     return _typed(_read(text, _Parser.graph, provide))
+
+
+def _lost(given: Array, converted: Array) -> Array:
+    """The elements that a conversion changed. Floats may be rounded, but not to infinity."""
+    if given.dtype == converted.dtype or converted.dtype.kind == "O":
+        return np.empty(0)
+    if given.dtype.kind not in "iu":
+        return given[np.isfinite(given) & ~np.isfinite(converted)]
+    with np.errstate(all="ignore"):
+        return given[(converted.real.astype(given.dtype) != given) | ((converted.real < 0) != (given < 0))]
 
 
 def _no_constants(name: str, type_: Type) -> Array:
@@ -292,7 +306,10 @@ class _Parser:
 
     def _filled(self, type_: Type, elements: Any) -> Array:
         array = self._convert(lambda items: np.array(items, type_.dtype), elements)
-        if type_.dtype.kind in "iu" and not np.array_equal(array, elements):
+        wide = (
+            self._convert(lambda items: np.array(items, float), elements) if is_float(type_.dtype) else array
+        )
+        if _lost(wide, array).size or (type_.dtype.kind in "biu" and not np.array_equal(array, elements)):
             raise FormatError(f"the values do not all fit {type_}.")
         if type_.shape is None or symbols_of(type_.shape) or array.size != math.prod(type_.shape):
             raise FormatError(f"{array.size} values do not fill {type_}.")

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from nnkit.errors import GraphError
+from nnkit.errors import GraphError, LimitError
 from nnkit.ir.annotations import Annotated, Quantization
-from nnkit.limits import MAX_TRACKED_ELEMENTS
+from nnkit.limits import MAX_RANK, MAX_TRACKED_ELEMENTS
 from nnkit.shapes import Dim, Size, product, shape_text
 
 Array: TypeAlias = Any  # a NumPy or JAX array
@@ -42,6 +42,11 @@ def is_float(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
+
+
+def require_rank_limit(name: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise LimitError(f"{name!r} has {rank} axes, and the limit is {MAX_RANK}. Drop those of size 1.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +113,7 @@ class Value(Annotated):
         """A constant that shares the array's memory, read-only."""
         data = np.asarray(array).view()
         data.flags.writeable = False
+        require_rank_limit(name, data.ndim)
         return Value(name, data.dtype, data.shape, data, data if data.size <= MAX_TRACKED_ELEMENTS else None)
 
     @property

@@ -15,7 +15,8 @@ from nnkit.errors import FormatError, LimitError
 from nnkit.formats.onnx.nodes import NodeReader, Scope, opsets_of
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import UNKNOWN, Graph, Names, Value, assemble
-from nnkit.limits import MAX_NESTING, MAX_RANK
+from nnkit.ir.value import require_rank_limit
+from nnkit.limits import MAX_NESTING
 from nnkit.shapes import Size, symbol, symbol_name
 
 NEWEST_OPSET = 29
@@ -23,7 +24,6 @@ ANONYMOUS_DIM = re.compile(r"\W*|-\d+|None")  # spellings that name no dim
 
 _AGAIN = "Download or export the model again."
 _LOOKALIKES = {
-    b"version https://git-lfs": "The file is a Git LFS pointer, not a model. Fetch it with `git lfs pull`.",
     b"PK\x03\x04": "The file is a zip, such as a PyTorch checkpoint. Export it with torch.onnx.export.",
     b"\x80": "The file is a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export.",
     b"\x89HDF": "The file is HDF5, such as a Keras model. Convert it to ONNX first.",
@@ -148,8 +148,7 @@ def _input(info: onnx.ValueInfoProto, symbols: _Symbols, default: Value | None) 
         dtype = default.dtype if default else np.dtype(object)
     if element.tensor_type.HasField("shape") and not sequence:
         dims = element.tensor_type.shape.dim
-        if len(dims) > MAX_RANK:
-            raise LimitError(f"Input {info.name!r} has {len(dims)} axes, and the limit is {MAX_RANK}.")
+        require_rank_limit(info.name, len(dims))
         shape = tuple(symbols.size(dim, info.name, axis) for axis, dim in enumerate(dims))
     return Value(info.name, dtype, shape, sequence=sequence)
 
