@@ -23,12 +23,13 @@ from nnkit.runtime.fence import Judge, fenced
 from nnkit.runtime.heft import Choice, Forecast, able_backends, place_by_heft
 from nnkit.runtime.measure import Bench
 from nnkit.runtime.options import Options, require_choice, resolve_backends
+from nnkit.runtime.pin_keys import PinKeys
 from nnkit.runtime.pins import Pins
 from nnkit.runtime.placement import Candidates, Placement, Placements, place_manually
 from nnkit.runtime.planners import PLANNERS
 from nnkit.runtime.profile import Event, event
 from nnkit.runtime.program import Program
-from nnkit.runtime.targeting import retarget
+from nnkit.runtime.targeting import retarget, settle
 from nnkit.runtime.transfers import insert_transfers
 from nnkit.runtime.tuning import Tuner
 
@@ -59,8 +60,8 @@ def compile(
 ) -> Program:
     """Optimise a graph, place its nodes on backends, and return a program to call.
 
-    `backend` lists `xla`, `numpy`, `opencl` or your own in order of preference, and `pin` maps node names,
-    ops or scopes to backends. `optimize=False` runs exactly the nodes given. `docs/backends.md` has the rest.
+    `backend` lists `xla`, `numpy`, `opencl` or your own in order of preference, and `pin` maps nodes,
+    ops, scopes or groups to backends. `optimize=False` runs just the nodes given. See `docs/backends.md`.
     """
     graph = runnable(graph, "compile")
     require_choice("scheduler", scheduler, SCHEDULERS)
@@ -111,18 +112,20 @@ def compile(
 
 
 def _compile(source: Graph, options: Options, strict: bool = False) -> Program:
-    pins = Pins(options.pins, source)
-    guard = _guard(pins, options.kept_values)
-    graph = source
-    if options.rules:
-        graph = run_rules(
-            graph, [fenced(rule, guard) if guard else rule for rule in options.rules], options.strategy
-        )
+    pins = Pins(options.pins)
     candidates = Candidates(_contexts(options), options.order, pins)
+    keys, guard = PinKeys(source, candidates), _guard(pins, options.kept_values)
+    rules = [fenced(rule, guard) if guard else rule for rule in options.rules]
+    graph = keys.optimised(
+        lambda: run_rules(source, rules, options.strategy) if rules else source,
+        lambda graph: retarget(graph, place_manually(graph, candidates), options.target_rules, guard)[0],
+    )
     placed, costs = _schedule(graph, candidates, options)
-    engine, placement = _assemble(graph, placed, candidates, options, guard)
+    targeted, owners = retarget(graph, placed, options.target_rules, guard)
+    keys.mark_the_rest(targeted, with_groups=strict)
+    engine, placement = _assemble(targeted, owners, candidates, options)
     if strict:
-        pins.refuse_unmatched(source, graph, engine.graph)
+        keys.refuse_unknown(engine.graph)
     choice = {node: placed[node.name].backend for node in graph.nodes} if costs else {}
     return Program(
         source,
@@ -134,7 +137,7 @@ def _compile(source: Graph, options: Options, strict: bool = False) -> Program:
         engine,
         options.sizes,
         partial(_predict, graph if costs else None, choice, costs, engine.parallel),
-        partial(_variant, dataclasses.replace(options, costs=costs), placement),
+        partial(_variant, dataclasses.replace(options, costs=costs, pins=pins.backends), placement),
     )
 
 
@@ -152,15 +155,10 @@ def _schedule(
 
 
 def _assemble(
-    graph: Graph,
-    placed: Mapping[str, Placement],
-    candidates: Candidates,
-    options: Options,
-    guard: Judge | None,
+    graph: Graph, owners: Mapping[str, Placement], candidates: Candidates, options: Options
 ) -> tuple[Engine, Placements]:
     contexts = candidates.contexts
-    graph, placed = retarget(graph, placed, candidates, options.target_rules, guard)
-    graph, placed = insert_transfers(graph, placed, contexts)
+    graph, placed = insert_transfers(graph, settle(graph, owners, candidates), contexts)
     for node in graph.nodes:
         contexts[placed[node.name].backend].nodes.append(node)
     engine = Engine(graph, placed, contexts, options.executor, options.planner)
@@ -183,9 +181,9 @@ def _contexts(options: Options) -> dict[str, Context]:
 def _trial(options: Options, graph: Graph, choice: Choice) -> Engine:
     """The graph with each node on the backend chosen for it, and only the backends' own rewrites."""
     options = dataclasses.replace(options, jit_after=1)
-    candidates = Candidates(_contexts(options), options.order, Pins({}, graph))
+    candidates = Candidates(_contexts(options), options.order, Pins({}))
     placed = {node.name: Placement(node.name, backend, "") for node, backend in choice.items()}
-    return _assemble(graph, placed, candidates, options, None)[0]
+    return _assemble(*retarget(graph, placed, options.target_rules), candidates, options)[0]
 
 
 def _variant(options: Options, placement: Placements, graph: Graph, from_source: bool) -> Engine:

@@ -12,13 +12,15 @@ from nnkit.errors import InputError, suggest
 from nnkit.ir import Graph, Node, Op
 from nnkit.passes import Rule
 from nnkit.runtime.costs import Costs
+from nnkit.runtime.pins import Key
+from nnkit.runtime.transfers import Transfer
 
 
 @dataclass(frozen=True)
 class Options:
     backends: Mapping[str, Backend]  # those of the list, then those that only pins name
     order: tuple[str, ...]
-    pins: Mapping[str, str]
+    pins: Mapping[Key, str]
     rules: Sequence[Rule]
     strategy: str
     target_rules: Mapping[str, Sequence[Rule]]  # by backend
@@ -41,8 +43,8 @@ def require_choice(option: str, choice: object, choices: Iterable[str]) -> None:
 
 def resolve_backends(
     graph: Graph, backend: Any, pin: Any, mesh: Any, shard: Any
-) -> tuple[dict[str, Backend], tuple[str, ...], dict[str, str]]:
-    """The backends by name, the order of the list, and the pins as names."""
+) -> tuple[dict[str, Backend], tuple[str, ...], dict[Key, str]]:
+    """The backends by name, the order of the list, and the name of each pin's backend."""
     backends: dict[str, Backend] = {}
     for option, given in (("pin", pin), ("shard", shard)):
         if not isinstance(given, Mapping):
@@ -66,7 +68,11 @@ def resolve_backends(
         return found.name
 
     order = tuple(dict.fromkeys(map(name_of, listed)))
-    pins = {key.name if isinstance(key, Node) else str(key): name_of(to) for key, to in pin.items()}
+    pins = {
+        key if isinstance(key, Node) else str(key): name_of(to)
+        for key, to in pin.items()
+        if not (isinstance(key, Node) and key.annotation(Transfer))  # a copy goes where its reader does
+    }
     if mesh is not None and "xla" not in (*order, *pins.values()):
         raise InputError(f'mesh= is for the backend "xla", which is not among {list(order)}. Add it.')
     return backends, order, pins

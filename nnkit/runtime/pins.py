@@ -1,65 +1,66 @@
-"""Pins: the user's word on where a node, an op or a scope runs."""
+"""Pins: the user's word on where a node, an op or a scope runs. `pin_keys` finds the nodes that are meant."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
-from nnkit.errors import InputError, suggest
-from nnkit.ir import OPS, Graph, Node
+from nnkit.errors import InputError
+from nnkit.ir import Node
+
+Key: TypeAlias = str | Node
+
+
+class Pin(NamedTuple):
+    backend: str
+    reason: str
+
+
+class UnknownPins(InputError):
+    """Some keys of `pin=` mean nothing in this program. The message explains the first."""
+
+    def __init__(self, message: str, keys: Sequence[Key] = ()) -> None:
+        super().__init__(message)
+        self.keys = tuple(keys)
 
 
 class Pins:
-    """A node's name wins over its op, and its op over its scope."""
+    """A node's own pin wins over its op's, and its op's over its scope's."""
 
-    def __init__(self, backends: Mapping[str, str], graph: Graph) -> None:
+    def __init__(self, backends: Mapping[Key, str]) -> None:
         self.backends = dict(backends)
-        self.matched: set[str] = set()
-        # The name of a file's node also reaches what it was lowered or fused into, if no node has it now.
-        gone = self.backends.keys() - {node.name for node in graph.nodes} - OPS.keys() - {""}
-        self._heirs = (
-            {n.name: o.name for n in graph.nodes for o in n.origins if o.name in gone} if gone else {}
-        )
+        self.nodes: dict[str, Pin] = {}  # by name, in the graph as far as it has been rewritten
+        self.closed_scopes: set[str] = set()  # no rewrite may reach across their borders
 
-    def find(self, node: Node) -> tuple[str, str] | None:
-        """The backend that a node is pinned to, and the reason to show."""
+    def find(self, node: Node) -> Pin | None:
         if not self.backends:
             return None
-        keys = [(self._own_key(node), "name"), (node.op, "op"), *((s, "scope") for s in _scopes(node))]
-        found = [(key, kind) for key, kind in keys if key in self.backends]
-        self.matched.update(key for key, _ in found)
-        return (self.backends[found[0][0]], f"pinned by its {found[0][1]} {found[0][0]!r}") if found else None
+        if node.name in self.nodes:
+            return self.nodes[node.name]
+        if node.op in self.backends:
+            return Pin(self.backends[node.op], f"pinned by its op {node.op!r}")
+        scope = self._pinned_scope(node)
+        return Pin(self.backends[scope], f"pinned by its scope {scope!r}") if scope else None
 
     def objection(self, root: Node, taken: Sequence[Node], added: Sequence[Node]) -> str | None:
         """A pinned node stays in the graph. A rewrite may only put a node of the same op in its place."""
         for node in taken:
-            if self._own_key(node) in self.backends:
+            if node.name in self.nodes:
                 if node is not root or not added or added[-1].op != node.op:
                     return f"{node.name!r} is pinned"
             elif node.op in self.backends and all(new.op != node.op for new in added):
                 return f"the op {node.op} of {node.name!r} is pinned"
-            elif (scope := self._pinned_scope(node)) and scope != self._pinned_scope(root):
-                return f"the scope {scope!r} of {node.name!r} is pinned"
+            elif (scope := self._pinned_scope(node)) != (home := self._pinned_scope(root)):
+                if scope in self.closed_scopes:
+                    return f"the scope {scope!r} of {node.name!r} is pinned"
+                if home in self.closed_scopes and node.op != "transpose":  # those may cancel at the border
+                    return f"the scope {home!r} of {root.name!r} is pinned"
         return None
 
-    def refuse_unmatched(self, *graphs: Graph) -> None:
-        nodes = [node for graph in graphs for node in graph.nodes]
-        runnable = {name for name, op in OPS.items() if op.kernel}  # a graph may simply have none of these
-        for key in sorted(self.backends.keys() - self.matched - runnable):
-            known = dict.fromkeys(name for node in nodes for name in (node.op, node.name, *_scopes(node)))
-            if key not in known:
-                raise InputError(
-                    f"Cannot pin {key!r}: {graphs[0].name!r} has no node, op or scope of that name. "
-                    f"{suggest(key, known)}"
-                )
-
     def _pinned_scope(self, node: Node) -> str | None:
-        return next((scope for scope in _scopes(node) if scope in self.backends), None)
-
-    def _own_key(self, node: Node) -> str:
-        # The first node of an op is often named after it, and then the pin means the op.
-        return self._heirs.get(node.name, node.name) if node.name != node.op else ""
+        return next((scope for scope in scopes(node) if scope in self.backends), None)
 
 
-def _scopes(node: Node) -> list[str]:
+def scopes(node: Node) -> list[str]:
     """From the innermost outwards."""
     return ["/".join(node.scope[:depth]) for depth in range(len(node.scope), 0, -1)]

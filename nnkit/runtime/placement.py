@@ -29,14 +29,22 @@ class Placement:
 
 
 class Placements(Mapping[str, Placement], Drawable):
-    """By node name. The name of a node that was fused away finds the node that took its place."""
+    """By node name. The name of a node that was fused away finds the node that took its place.
+
+    A node inside control flow finds the node that holds it.
+    """
 
     def __init__(self, graph: Graph, placements: Mapping[str, Placement]) -> None:
         self.graph = graph
         self._placements = {node.name: placements[node.name] for node in graph.nodes}
+        self._holders = {
+            inner.name: node.name for node in graph.nodes for body in node.subgraphs for inner in body.walk()
+        }
 
     def __getitem__(self, node: str | Node) -> Placement:
         name = asked = node.name if isinstance(node, Node) else node
+        if name not in self._placements:
+            name = self._holders.get(name, name)
         for rewrite in () if name in self._placements else self.graph.history.rewrites:
             if any(old.name == name for old in rewrite.before) and all(n.name != name for n in rewrite.after):
                 if not rewrite.after:

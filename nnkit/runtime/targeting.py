@@ -15,20 +15,25 @@ from nnkit.runtime.placement import Candidates, Placement
 def retarget(
     graph: Graph,
     placed: Mapping[str, Placement],
-    candidates: Candidates,
     rules: Mapping[str, Sequence[Rule]],
     guard: Judge | None = None,
 ) -> tuple[Graph, dict[str, Placement]]:
-    """The rewritten graph and its placement. New nodes run where the node that they replace would have."""
+    """The rewritten graph, and for each of its nodes the placement of the node that it comes from."""
     owners = {inner.name: placed[node.name] for node in graph.nodes for inner in with_subgraphs(node)}
+    owners.update(placed)  # a body may use a name of the outer graph again
     used = dict.fromkeys(placement.backend for placement in placed.values())
     for backend in used:
         if rules[backend]:
             graph = run_rules(graph, [_within(backend, owners, rule, guard) for rule in rules[backend]])
+    return graph, owners
 
-    def settle(node: Node) -> Placement:
+
+def settle(graph: Graph, owners: Mapping[str, Placement], candidates: Candidates) -> dict[str, Placement]:
+    """New nodes run where the node that they replace would have, unless they have a pin of their own."""
+
+    def settled(node: Node) -> Placement:
         owner = owners.get(node.name)
-        inherits_pin = owner and owner.pinned and node.name not in candidates.pins.backends
+        inherits_pin = owner and owner.pinned and node.name not in candidates.pins.nodes
         if not inherits_pin and (pin := candidates.pinned(node)):
             return pin
         if owner is None or candidates.refusal(owner.backend, node):
@@ -40,7 +45,7 @@ def retarget(
         remark = context.backend.remark(node, context)
         return dataclasses.replace(placement, reason=f"{placement.reason}; {remark}") if remark else placement
 
-    return graph, {node.name: with_remark(node, settle(node)) for node in graph.nodes}
+    return {node.name: with_remark(node, settled(node)) for node in graph.nodes}
 
 
 def _within(backend: str, owners: dict[str, Placement], rule: Rule, guard: Judge | None) -> Rule:
