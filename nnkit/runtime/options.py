@@ -71,7 +71,7 @@ def resolve_backends(
     pins = {
         key if isinstance(key, Node) else str(key): name_of(to)
         for key, to in pin.items()
-        if not (isinstance(key, Node) and key.annotation(Transfer))  # a copy goes where its reader does
+        if not (isinstance(key, Node) and key.annotation(Transfer) is not None)  # copies place themselves
     }
     if mesh is not None and "xla" not in (*order, *pins.values()):
         raise InputError(f'mesh= is for the backend "xla", which is not among {list(order)}. Add it.')

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from nnkit.errors import InputError, UnsupportedError, suggest
@@ -198,6 +199,8 @@ class PinKeys:
 
 def _groups(graph: Graph) -> dict[str, list[Node]]:
     """The boxes of the graph's picture, which only `view` knows."""
+    if find_spec("graphviz") is None:  # running needs no pictures, and a misspelt key must still be named
+        return {}
     parts = import_module("nnkit.view.outline").Outline(graph).parts
     return {part.name: part.own_nodes for part in parts[1:] if hasattr(part, "children") and part.own_nodes}
 
