@@ -4,6 +4,7 @@ from pathlib import Path
 
 from nnkit.passes.presets import PRESETS, select
 from nnkit.passes.target import rules_for
+from nnkit.passes.target.inference import remove_stop_gradient
 
 PAGE = Path(__file__).with_name("rules.md")
 HEAD = """# Rewrite rules
@@ -34,7 +35,9 @@ def page():
     for family in dict.fromkeys(family for families in PRESETS.values() for family in families):
         presets = ", ".join(f"`{name}`" for name, families in PRESETS.items() if family in families)
         parts.append(section(family, f"Presets: {presets}.\n", select(list(PRESETS))))
-    return "\n".join([*parts, section("target", TARGET, rules_for("cpu", exact=False))])
+    return "\n".join(
+        [*parts, section("target", TARGET, [remove_stop_gradient, *rules_for("cpu", exact=False)])]
+    )
 
 
 if __name__ == "__main__":

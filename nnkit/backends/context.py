@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from threading import RLock
 from typing import Any, Protocol
 
 from nnkit.backends.base import Backend
-from nnkit.ir import Array, Node, Op, Value
+from nnkit.backends.uploads import Upload, Uploads
+from nnkit.ir import Array, Graph, Node, Op, Value
 from nnkit.ops import Arrays
+from nnkit.passes.target.subnormals import at_risk
 
 AS_GIVEN = "as given"
 
@@ -29,6 +32,9 @@ class Context:
     constants: dict[tuple[str, str], Any] = field(default_factory=dict)  # by name and layout
     warnings: set[str] = field(default_factory=set)  # those already given; all contexts share one set
     lock: RLock = field(default_factory=RLock)
+    graph: Graph | None = None  # the optimised graph, while and after it is placed
+    uploads: Uploads = field(default_factory=Uploads)  # shared with the program's variants
+    _held: list[Upload] = field(default_factory=list)
 
     @property
     def values(self) -> tuple[Value, ...]:
@@ -42,8 +48,23 @@ class Context:
         key = value.name, layout
         with self.lock:
             if key not in self.constants:
-                self.constants[key] = self.backend.upload(arrange(value.data) if arrange else value.data)
+                data, backend = value.data, self.backend
+                upload = self.uploads.fetch(
+                    (backend.name, layout), data, lambda: backend.upload(arrange(data) if arrange else data)
+                )
+                self._held.append(upload)
+                self.constants[key] = upload.tensor
             return self.constants[key]
+
+    def flushing_refusal(self, node: Node) -> str | None:
+        """For `check` on a device that takes subnormal floats to be 0: why the node must run elsewhere."""
+        if self.graph and (source := self._at_risk.get(node.name)):
+            return f'it would take the subnormal number from {source} to be 0. Add "numpy" to backend='
+        return None
+
+    @cached_property
+    def _at_risk(self) -> Mapping[str, str]:
+        return at_risk(self.graph) if self.graph else {}
 
     def __repr__(self) -> str:
         return f"<Context of {self.backend.name}: {len(self.nodes)} nodes, {len(self.constants)} constants>"

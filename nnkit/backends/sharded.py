@@ -50,6 +50,10 @@ class ShardedStage(JitStage):
     def is_argument(self, constant: Value) -> bool:
         return constant.name in self.backend.specs or super().is_argument(constant)
 
+    def layout(self, weight: Value) -> str:
+        spec = self.backend.specs.get(weight.name)
+        return super().layout(weight) if spec is None else f"split as {spec}"
+
     def sharding(self, value: Value | None = None, shape: Sequence[int] = ()) -> Any:
         if value is None or value.name not in self.backend.specs:
             return self.backend.sharding

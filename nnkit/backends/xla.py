@@ -14,6 +14,7 @@ from nnkit.backends.xla_stage import JitStage, to_numpy
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, DType, Graph, Node
 from nnkit.ops import needs_host
+from nnkit.ops.forks import require_own_xla
 from nnkit.passes import Rule
 
 
@@ -23,6 +24,7 @@ class XLA(Backend):
     planned = False  # XLA plans the inside of a stage itself
 
     def __init__(self, platform: str | None = None, index: int | None = None) -> None:
+        require_own_xla()
         self.name = ":".join(str(part) for part in ("xla", platform, index) if part is not None)
         default = jax.config.jax_default_device if self.name == "xla" else None  # type: ignore[attr-defined]
         devices = _devices(platform or (default if isinstance(default, str) else None))
@@ -38,7 +40,8 @@ class XLA(Backend):
         self.memory = HOST if shares_numpy else f"xla:{self.device.platform}:{self.device.id}"
 
     def check(self, node: Node, context: Context) -> str | None:
-        return missing_kernel(node)
+        flushes = self.device.platform != "gpu"  # no option of XLA's stops that
+        return missing_kernel(node) or (context.flushing_refusal(node) if flushes else None)
 
     def remark(self, node: Node, context: Context) -> str:
         return "" if self.fuses(node) else "it needs real arrays, so the host runs it between stages"

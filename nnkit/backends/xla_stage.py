@@ -25,12 +25,12 @@ from nnkit.backends.xla_packing import PACKED_BYTES, private_copy, promise_const
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Value, find_op
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
+from nnkit.ops.forks import require_own_xla
 from nnkit.shapes import evaluate
 
 EMBEDDED_BYTES = 1 << 14
 """Constants up to this size become part of the compiled code, since each argument slows every call."""
 
-PRECISIONS = {"float32": "float32", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
 _COMPILES_BEFORE_WARNING = 5
 _COPIED_BYTES = 1 << 16
 # JAX 0.12 would turn constants above 1 kB into arguments of its own. The earliest 0.10 has no such limit.
@@ -52,6 +52,7 @@ class JitStage:
         self._lock = Lock()
 
     def __call__(self, tensors: Sequence[Any], call: Call) -> Sequence[Any]:
+        require_own_xla()
         key = tuple(map(call.sizes.get, self.symbols))
         ready = self._ready.get(key)
         if ready is None and self._waits(key, call):
@@ -81,12 +82,15 @@ class JitStage:
             lowered = self.lowered(sizes)
             if packs:
                 promise_constant(lowered, len(self.weights))
-            options = cpu_options(self.piece, self.weights, sizes, lowered) if self._on_cpu else None
-            return lowered.compile(options)
+            if self._on_cpu:
+                return lowered.compile(cpu_options(self.piece, self.weights, sizes, lowered))
+            return lowered.compile({"xla_allow_excess_precision": False})  # or it skips casts that round
 
         with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):
             if packs and jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
                 return compile()  # what JAX loads from disk cannot be copied, and is already this program's
+            if "user" in self._families:
+                return compile()  # its function may read a variable that has changed since the last trace
             shared = _executables.fetch((self._structure, key, packs), compile)
             return private_copy(shared, self.backend.device) if packs else shared
 
@@ -105,10 +109,10 @@ class JitStage:
     def lower(self, jitted: Any, sizes: Mapping[str, int]) -> Any:
         """Trace under settings of our own, which end with this call."""
         shapes = [tuple(evaluate(size, sizes) for size in value.shape) for value in self.arguments]
-        precision = None if self._on_cpu else PRECISIONS[self.context.precision]  # a CPU never rounds
+        precision = "tensorfloat32" if self.context.precision == "tf32" else "float32"
         with (
             jax.enable_x64(True),
-            jax.default_matmul_precision(precision),
+            jax.default_matmul_precision(None if self._on_cpu else precision),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
             jax.disable_jit(False),
@@ -124,8 +128,13 @@ class JitStage:
         """The stage as a JAX function. It gives whether all checks on data passed, and the results."""
 
         def stage(*arrays: Array) -> tuple[Array, list[Array]]:
-            xp, known = JaxArrays(tracing=True, ops=self.context.ops), dict(sizes)
-            live = dict(zip(self.arguments, arrays, strict=True))
+            xp = JaxArrays(
+                tracing=True,
+                ops=self.context.ops,
+                platform=self.backend.device.platform,
+                in_bfloat16=self.context.precision == "bfloat16" and not self._on_cpu,  # a CPU never rounds
+            )
+            live, known = dict(zip(self.arguments, arrays, strict=True)), dict(sizes)
             for node in self.piece.nodes:
                 with jax.named_scope(node.name), _blamed(f"node {node.name!r} ({node.op})"):
                     results = run_node(
@@ -136,10 +145,13 @@ class JitStage:
 
         return stage
 
-    # A stage over many devices overrides these four.
+    # A stage over many devices overrides these five.
 
     def is_argument(self, constant: Value) -> bool:
         return bool(constant.data.nbytes > EMBEDDED_BYTES)
+
+    def layout(self, weight: Value) -> str:
+        return "on device"
 
     def sharding(self, value: Value | None = None, shape: Sequence[int] = ()) -> Any:
         return self.backend.sharding
@@ -161,15 +173,14 @@ class JitStage:
                 return ready
             self._warn_of_recompiling()
             executable = self.compiled(sizes)
-            weights = [self.context.constant(v, "on device", partial(self.place, v)) for v in self.weights]
+            weights = [self.context.constant(v, self.layout(v), partial(self.place, v)) for v in self.weights]
             return self._ready.put(key, (executable, weights))
 
     def _packs(self) -> bool:
         """Whether the next size to be compiled keeps its weights packed."""
         if not self._on_cpu or self.backend.device_count > 1 or not self.weights:
             return False
-        ops = (find_op(node.op) for node in self.piece.walk())
-        if any(op and op.family in ("user", "opaque") for op in ops):
+        if self._families & {"user", "opaque"}:
             return False  # such an op may call back into Python, and then the executable cannot be copied
         constants = {value for node in self.context.nodes for value in node.inputs if value.is_constant}
         return len(self._ready) * sum(value.data.nbytes for value in constants) < PACKED_BYTES
@@ -179,6 +190,10 @@ class JitStage:
         values = (*self.arguments, *(value for node in self.piece.nodes for value in node.outputs))
         shardings = tuple(self.sharding(value) for value in values)
         return structure(self.piece, self.weights, self.context.ops), shardings, self.context.precision
+
+    @cached_property
+    def _families(self) -> set[str]:
+        return {op.family for node in self.piece.walk() if (op := find_op(node.op))}
 
     @cached_property
     def _on_cpu(self) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkit.errors import InputError
 from nnkit.ir import DTYPES, Array, Op
+from nnkit.ops.fences import Fences
+from nnkit.ops.forks import require_own_xla
 
 # A minimax fit of atanh(erf(x)) / x as a polynomial in x², highest power first.
 _ERF_SERIES = (
@@ -35,6 +37,12 @@ class Arrays:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._library, name)
+
+    def apply(self, op: Op, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> list[Array]:
+        """The results of an op's kernel."""
+        assert op.kernel is not None
+        given = op.kernel(self, *arrays, **attrs)
+        return list(given) if isinstance(given, tuple) else [given]
 
     def erf(self, x: Array) -> Array:
         if x.dtype == np.float64:
@@ -77,14 +85,36 @@ class JaxArrays(Arrays):
     """
 
     def __init__(
-        self, seed: int | None = None, tracing: bool = False, ops: Mapping[str, Op] | None = None
+        self,
+        seed: int | None = None,
+        tracing: bool = False,
+        ops: Mapping[str, Op] | None = None,
+        platform: str | None = None,
+        in_bfloat16: bool = False,
     ) -> None:
         import jax
 
+        require_own_xla()
         super().__init__(seed, ops)
         self.jax, self.lax, self._library = jax, jax.lax, jax.numpy
         self.tracing = tracing  # whether loops become XLA's own
+        self.platform = platform  # what a stage is compiled for; None if the caller's `jit` decides
+        self.in_bfloat16 = in_bfloat16  # whether products round their float32 operands
         self.checks: list[Array] = []
+        self._fences = Fences()
+
+    def apply(self, op: Op, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> list[Array]:
+        results = super().apply(op, self._fences.before(op, arrays), attrs)
+        self._fences.after(op, arrays, results)
+        return results
+
+    def rounds(self, x: Array) -> bool:
+        """Whether a product is to read this operand as bfloat16. Its sums stay in float32."""
+        return self.in_bfloat16 and x.dtype == np.float32
+
+    def precision(self, x: Array) -> str | None:
+        """For a matrix product. JAX's own "bfloat16" would mean TF32 on a GPU."""
+        return "BF16_BF16_F32" if self.rounds(x) else None
 
     def erf(self, x: Array) -> Array:
         return self.lax.erf(x)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Node, Type, Value, is_float
+from nnkit.ir import Array, Node, Type, Value, is_float, is_integer
 from nnkit.ops.activations import activate, require_activation
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, require_rank
@@ -26,6 +26,8 @@ from nnkit.ops.windows import (
     taps,
 )
 from nnkit.shapes import Pads, Size, equal, product, require, require_at_least, require_equal, window_count
+
+_MOST_SHIFTS = 64  # XLA's compile time grows with each
 
 
 def _shape_rule(transposed: bool) -> Any:
@@ -80,7 +82,10 @@ def conv(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | N
 
     The filter is [out, in / groups, *window] with channels first, and [*window, in / groups, out] last.
     """
-    y = _xla_conv(xp, x, w, **attrs) if xp.lax else _numpy_conv(xp, xp.widen(x), xp.widen(w), **attrs)
+    if xp.lax and not is_integer(x.dtype):  # on a GPU, XLA has no conv of integers
+        y = _xla_conv(xp, x, w, **attrs)
+    else:
+        y = _conv_by_products(xp, xp.widen(x), xp.widen(w), **attrs)
     return _finish(xp, y, b, attrs["layout"], activation)
 
 
@@ -92,7 +97,7 @@ def conv_transpose(
 
     The filter is [in, out / groups, *window] with channels first, and [*window, out / groups, in] last.
     """
-    run = _xla_conv_transpose if xp.lax else _numpy_conv_transpose
+    run = _xla_conv_transpose if xp.lax and _suits_xla(xp, w, **attrs) else _conv_transpose_by_products
     return _finish(xp, run(xp, x, w, **attrs), b, attrs["layout"], activation)
 
 
@@ -110,7 +115,19 @@ def _xla_conv(
         return tuple(range(x.ndim)) if layout == FIRST else perm(x.ndim, FIRST)
 
     numbers = xp.lax.ConvDimensionNumbers(axes(data_perm), axes(filter_perm), axes(data_perm))
-    return xp.lax.conv_general_dilated(x, w, strides, pads, spread, dilations, numbers, groups)
+    sums = None
+    if xp.rounds(x):
+        x, w, sums = x.astype(xp.bfloat16), w.astype(xp.bfloat16), x.dtype
+    return xp.lax.conv_general_dilated(
+        x, w, strides, pads, spread, dilations, numbers, groups, preferred_element_type=sums
+    )
+
+
+def _suits_xla(xp: Arrays, w: Array, *, strides: Any, dilations: Any, layout: str, **_: Any) -> bool:
+    """A CPU would multiply the zeros between the spread-out cells, which an infinite weight makes NaN."""
+    shifts = sum(map(_shifts, split_filter(w.shape, layout)[2], strides, dilations))
+    on_cpu = (xp.platform or xp.jax.default_backend()) == "cpu"
+    return not is_integer(w.dtype) and (not on_cpu or shifts > _MOST_SHIFTS)
 
 
 def _xla_conv_transpose(
@@ -129,13 +146,13 @@ def _xla_conv_transpose(
     )
 
 
-def _numpy_conv(
+def _conv_by_products(
     xp: Arrays, x: Array, w: Array, *, strides: Any, pads: Any, dilations: Any, groups: int, layout: str
 ) -> Array:
     """Copy what each cell of the window sees side by side, and let one matrix product do the sums."""
     if layout == LAST and groups > 1:
         x, w = x.transpose(data_perm(x.ndim, FIRST)), w.transpose(filter_perm(w.ndim, FIRST))
-        y = _numpy_conv(
+        y = _conv_by_products(
             xp, x, w, strides=strides, pads=pads, dilations=dilations, groups=groups, layout=FIRST
         )
         return y.transpose(data_perm(y.ndim, LAST))
@@ -151,8 +168,8 @@ def _numpy_conv(
     if layout == LAST and len(seen) > 1 and x.ndim == 3 and strides == (1,) and is_float(x.dtype):
         return _sum_of_products(seen, w)
     if layout == LAST:
-        return matmul(xp, np.concatenate(seen, -1) if len(seen) > 1 else seen[0], w.reshape(depth, made))
-    columns = (np.stack(seen, 2) if len(seen) > 1 else seen[0]).reshape(
+        return matmul(xp, xp.concatenate(seen, -1) if len(seen) > 1 else seen[0], w.reshape(depth, made))
+    columns = (xp.stack(seen, 2) if len(seen) > 1 else seen[0]).reshape(
         batch, groups, depth, math.prod(counts)
     )
     return matmul(xp, w.reshape(groups, made // groups, depth), columns).reshape(batch, made, *counts)
@@ -166,19 +183,42 @@ def _sum_of_products(seen: Sequence[Array], w: Array) -> Array:
     return total
 
 
-def _numpy_conv_transpose(
+def _conv_transpose_by_products(
     xp: Arrays, x: Array, w: Array, *, strides: Any, pads: Any, dilations: Any, groups: int, layout: str
 ) -> Array:
-    """One matrix product gives what each cell of the window adds, and those are summed in place."""
+    """One matrix product gives what each cell of the window adds, and those are summed."""
     if layout == LAST:
         x, w = x.transpose(data_perm(x.ndim, FIRST)), w.transpose(filter_perm(w.ndim, FIRST))
     (batch, taken, *space), (_, per_group, *window) = x.shape, w.shape
     rows = w.reshape(groups, taken // groups, per_group * math.prod(window)).swapaxes(1, 2)
-    parts = matmul(xp, rows, x.reshape(batch, groups, taken // groups, math.prod(space)))
-    parts = parts.reshape(batch, groups * per_group, *window, *space)
-    whole: Any = map(_spread, space, window, strides, dilations, [(0, 0)] * len(space))
-    y = np.zeros((batch, groups * per_group, *whole), parts.dtype)
-    for cell, at in taps(window, space, strides, dilations):
-        y[:, :, *at] += parts[:, :, *cell]
+    cells = x.reshape(batch, groups, taken // groups, math.prod(space))
+    parts = matmul(xp, xp.widen(rows), xp.widen(cells)).reshape(batch, groups * per_group, *window, *space)
+    if xp.lax:
+        y = parts
+        for stride, dilation in zip(strides, dilations, strict=True):
+            y = _overlapped(xp, xp.moveaxis(y, (2, y.ndim - len(space)), (-1, -2)), stride, dilation)
+    else:
+        whole: Any = map(_spread, space, window, strides, dilations, [(0, 0)] * len(space))
+        y = np.zeros((batch, groups * per_group, *whole), parts.dtype)
+        for cell, at in taps(window, space, strides, dilations):
+            y[:, :, *at] += parts[:, :, *cell]
     y = pad(xp, y, pads=((0, 0), (0, 0), *((-before, -after) for before, after in pads)))
     return y.transpose(data_perm(y.ndim, LAST)) if layout == LAST else y
+
+
+def _shifts(window: int, stride: int, dilation: int) -> int:
+    """How many strides a window spans."""
+    return (window - 1) * dilation // stride + 1
+
+
+def _overlapped(xp: Arrays, parts: Array, stride: int, dilation: int) -> Array:
+    """[..., cells, window] as one axis, on which the windows start `stride` apart and add up."""
+    *rest, cells, window = parts.shape
+    shifts, span = _shifts(window, stride, dilation), (window - 1) * dilation + 1
+    zero, whole = np.zeros((), parts.dtype), [(0, 0, 0)] * len(rest)
+    parts = xp.lax.pad(parts, zero, [*whole, (0, 0, 0), (0, shifts * stride - span, dilation - 1)])
+    total: Array = sum(
+        xp.lax.pad(piece, zero, [*whole, (shift, shifts - 1 - shift, 0), (0, 0, 0)])
+        for shift, piece in enumerate(xp.split(parts, shifts, -1))
+    )
+    return total.reshape(*rest, (cells + shifts - 1) * stride)[..., : (cells - 1) * stride + span]

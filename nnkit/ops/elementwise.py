@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import DTYPES, Array, DType, Type, Value, dtype_name, is_float, is_integer
+from nnkit.ir import DTYPES, Array, DType, Type, Value, dtype_name, emit, is_float, is_integer
 from nnkit.ops import contents
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import MOVES, each
@@ -108,8 +108,17 @@ def rsqrt(xp: Arrays, x: Array) -> Array:
 def div(xp: Arrays, a: Array, b: Array) -> Array:
     """`a / b`. Integers round toward zero."""
     if not is_integer(a.dtype):
-        return xp.divide(a, b)
+        return _xla_divide(xp, a, b) if xp.lax else np.divide(a, b)
     return xp.lax.div(*xp.broadcast_arrays(a, b)) if xp.lax else (a - np.fmod(a, b)) // b
+
+
+def _xla_divide(xp: Arrays, a: Array, b: Array) -> Array:
+    """The quotient as IEEE 754 rounds it, so that `41 / 41` is 1."""
+    if xp.platform == "gpu" and a.dtype.itemsize <= 4:
+        # Its float32 division is approximate. This is nearer to the quotient than any rounding boundary.
+        return (a.astype(np.float64) * (1 / b.astype(np.float64))).astype(a.dtype)
+    # XLA multiplies by the reciprocal of a divisor that is stretched. One that depends on `a` is not.
+    return xp.divide(a, xp.where(xp.isnan(a), a, b))
 
 
 @_elementwise("pow", _binary_numbers)
@@ -174,3 +183,9 @@ def bitcast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
 def identity(xp: Arrays, x: Array) -> Array:
     """The input under another name."""
     return x
+
+
+@core_op("stop_gradient", "other", unchanged, track=None, decompose=lambda x: emit("identity", x))
+def stop_gradient(xp: Arrays, x: Array) -> Array:
+    """The input, with a derivative of 0 under `nk.to_jax`."""
+    return xp.lax.stop_gradient(x) if xp.lax else x

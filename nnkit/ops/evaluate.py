@@ -73,10 +73,9 @@ def run_node(
         raise UnsupportedError(f"Node {node.name!r} cannot run: {node.op} has a shape rule but no kernel.")
     else:
         try:
-            given = op.kernel(xp, *arrays, **resolve_attrs(node, sizes))
+            results = xp.apply(op, arrays, resolve_attrs(node, sizes))
         except InputError as error:
             raise InputError(f"In node {node.name!r} ({node.op}): {error}") from None
-        results = list(given) if isinstance(given, tuple) else [given]
         results = [_typed(xp, array, value) for value, array in zip(node.outputs, results, strict=False)]
     if node.defines:
         for value, array in zip(node.outputs, results, strict=True):

@@ -36,7 +36,9 @@ def checked_indices(xp: Arrays, indices: Array, size: int) -> Array:
         return f"index {worst} is out of range for an axis of size {size}. Keep the indices below {size}."
 
     xp.check(xp.all(fits), message)
-    return xp.where(indices < 0, indices + size, indices)
+    indices = xp.where(indices < 0, indices + size, indices)
+    # JAX would drop the gradient of a bad index, and with it the NaN that `nk.to_jax` marks the fault with.
+    return xp.where(fits, indices, 0) if xp.lax else indices
 
 
 def _gather_type(x: Value, indices: Value, *, axis: int) -> Type:

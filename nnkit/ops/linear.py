@@ -34,7 +34,7 @@ def _matmul_flops(node: Node) -> Size:
 def matmul(xp: Arrays, a: Array, b: Array) -> Array:
     """NumPy's `a @ b`, with its batch axes and vectors."""
     if xp.lax:
-        return xp.matmul(a, b)
+        return xp.matmul(a, b, precision=xp.precision(a))
     if is_integer(a.dtype) and a.size and b.size and _magnitude(a) * _magnitude(b) * a.shape[-1] < 2**53:
         return matmul(xp, a.astype(np.float64), b.astype(np.float64)).astype(np.int64)  # exact, and BLAS
     a, b = xp.widen(a), xp.widen(b)
@@ -96,7 +96,9 @@ def _einsum_flops(node: Node) -> Size:
 @core_op("einsum", "matmul", _einsum_type, flops=_einsum_flops)
 def einsum(xp: Arrays, *operands: Array, equation: str) -> Array:
     """An Einstein sum with an explicit result, and neither an ellipsis nor broadcasting."""
-    return xp.einsum(equation, *(operands if xp.lax else map(xp.widen, operands)), optimize=True)
+    if xp.lax:
+        return xp.einsum(equation, *operands, optimize=True, precision=xp.precision(operands[0]))
+    return np.einsum(equation, *map(xp.widen, operands), optimize=True)
 
 
 def _attention_type(

@@ -12,6 +12,7 @@ import numpy as np
 from nnkit.ir import Array, Node, Type, Value
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype
+from nnkit.ops.elementwise import div
 from nnkit.ops.movement import pad
 from nnkit.ops.reductions import lowest_value
 from nnkit.ops.windows import FIRST, join_layout, require_windows, split_layout, taps
@@ -68,7 +69,7 @@ def avg_pool(xp: Arrays, x: Array, *, counted_pads: Any, **attrs: Any) -> Array:
         join_layout(1, 1, [n + sum(c) for n, c in zip(space, counted, strict=True)], layout), total.dtype
     )
     attrs["pads"] = [(a - c, b - d) for (a, b), (c, d) in zip(attrs["pads"], counted, strict=True)]
-    return total / _slide(Arrays(), cells, np.add, 0, **attrs)
+    return div(xp, total, _slide(Arrays(), cells, np.add, 0, **attrs))
 
 
 def _slide(

@@ -10,6 +10,7 @@ from nnkit.errors import ShapeError
 from nnkit.ir import Array, Type, Value, dtype_name, emit, is_integer
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, float_dtype, per_element, require_rank
+from nnkit.ops.elementwise import div
 from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
 
 
@@ -56,12 +57,8 @@ def quantize(xp: Arrays, x: Array, scale: Array, zero_point: Array, *, axis: int
     Scale and zero point are vectors along `axis`, or broadcast if that is None.
     """
     scale, zero_point = _along(x, axis, scale, zero_point)
-    if xp.lax:  # XLA would multiply by the reciprocal of a constant scale, which moves ties
-        scale = xp.lax.optimization_barrier(
-            xp.broadcast_to(scale, x.shape[-1:] if not scale.ndim else scale.shape)
-        )
     codes = np.iinfo(zero_point.dtype)
-    steps = xp.round(xp.widen(x / scale))
+    steps = xp.round(xp.widen(div(xp, x, scale)))
     return xp.clip(steps + zero_point.astype(steps.dtype), codes.min, codes.max).astype(zero_point.dtype)
 
 

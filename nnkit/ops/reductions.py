@@ -118,7 +118,9 @@ def cumulative(xp: Arrays, x: Array, *, axis: int, combine: str, reverse: bool) 
     return xp.flip(running(xp.flip(x, axis), axis), axis) if reverse else running(x, axis)
 
 
-def _top_k_type(x: Value, *, k: Size, axis: int, largest: bool = True) -> list[Type]:
+def _top_k_type(
+    x: Value, *, k: Size, axis: int, largest: bool = True, total_order: bool = False
+) -> list[Type]:
     require_at_least(k, 0, "k cannot be negative")
     require_at_least(x.shape[axis], k, "the axis must hold at least k elements")
     shape = with_size(x.shape, axis, k)
@@ -126,9 +128,17 @@ def _top_k_type(x: Value, *, k: Size, axis: int, largest: bool = True) -> list[T
 
 
 @core_op("top_k", "reduction", _top_k_type, flops=_input_size)
-def top_k(xp: Arrays, x: Array, *, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
-    """The `k` largest or smallest elements in order, and their indices. Equals keep their order."""
+def top_k(
+    xp: Arrays, x: Array, *, k: int, axis: int, largest: bool, total_order: bool = False
+) -> tuple[Array, Array]:
+    """The `k` largest or smallest elements in order, and their indices. Equals keep their order.
+
+    NaN is the largest. In IEEE 754's `total_order`, one whose sign bit is set is the smallest, and -0 < 0.
+    """
     keys = xp.widen(x)
+    if total_order and is_float(x.dtype):
+        bits = x.view(f"i{x.dtype.itemsize}")
+        keys = xp.where(bits < 0, bits ^ np.asarray(np.iinfo(bits.dtype).max, bits.dtype), bits)
     if largest:  # a stable sort from the far end, read backwards, keeps equals in order
         order = x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(keys, axis), axis=axis, stable=True), axis)
     else:

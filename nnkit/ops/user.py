@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from nnkit.errors import InputError, NNKitError, ShapeError, UnsupportedError
 from nnkit.ir import Array, Op, Type, Value, emit, find_op, register
 from nnkit.ops.arrays import Arrays
+from nnkit.ops.forks import require_own_xla
 from nnkit.ops.tracing import from_jax_size
 from nnkit.ops.user_shapes import check_declared, declared_types, infer_types, width_of
 
@@ -80,6 +81,7 @@ class UserOp:
         return types[0] if len(types) == 1 else types
 
     def _kernel(self, xp: Arrays, *arrays: Array, **attrs: Any) -> tuple[Array, ...]:
+        require_own_xla()
         try:
             return tuple(Call(self, attrs, xp).run(*arrays))
         except NNKitError as error:

@@ -15,6 +15,7 @@ from nnkit.ir import Graph, Node, find_op
 from nnkit.ir.collector import collector_paused
 from nnkit.ir.usable import runnable
 from nnkit.passes import presets, run_rules
+from nnkit.passes.target.inference import remove_stop_gradient
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.engine import Engine
 from nnkit.runtime.executors import EXECUTORS
@@ -80,7 +81,7 @@ def compile(
         raise InputError("tune= is True or the path of a cache, and needs optimize=True.")
     backends, order, pins = resolve_backends(graph, backend, pin or {}, mesh, shard or {})
     target_rules = {name: each.rules(exact) if optimize else [] for name, each in backends.items()}
-    chosen = presets.select(passes) if optimize else []
+    chosen = [remove_stop_gradient, *presets.select(passes)] if optimize else []
     skipped = {rule.name for rule in presets.select(skip or [])}  # the backends' rules are registered by now
     devices = max(each.device_count for each in backends.values())
     options = Options(
@@ -120,6 +121,8 @@ def _compile(source: Graph, options: Options, strict: bool = False) -> Program:
         lambda: run_rules(source, rules, options.strategy) if rules else source,
         lambda graph: retarget(graph, place_manually(graph, candidates), options.target_rules, guard)[0],
     )
+    for context in candidates.contexts.values():
+        context.graph = graph
     placed, costs = _schedule(graph, candidates, options)
     targeted, owners = retarget(graph, placed, options.target_rules, guard)
     keys.mark_the_rest(targeted, with_groups=strict)
@@ -169,11 +172,9 @@ def _assemble(
 
 
 def _contexts(options: Options) -> dict[str, Context]:
-    warnings: set[str] = set()
+    shared: dict[str, Any] = {"warnings": set(), "uploads": options.uploads}
     return {
-        name: Context(
-            each, options.ops, options.exact, options.precision, options.jit_after, warnings=warnings
-        )
+        name: Context(each, options.ops, options.exact, options.precision, options.jit_after, **shared)
         for name, each in options.backends.items()
     }
 

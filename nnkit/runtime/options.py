@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from nnkit.backends import Backend
 from nnkit.backends.registry import find_backend
+from nnkit.backends.uploads import Uploads
 from nnkit.errors import InputError, suggest
 from nnkit.ir import Graph, Node, Op
 from nnkit.passes import Rule
@@ -34,6 +35,7 @@ class Options:
     precision: str
     jit_after: int
     ops: Mapping[str, Op]
+    uploads: Uploads = field(default_factory=Uploads)
 
 
 def require_choice(option: str, choice: object, choices: Iterable[str]) -> None:

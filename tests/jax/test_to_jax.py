@@ -76,9 +76,9 @@ def test_own_derivatives_are_kept(special):
 
 
 def test_rewritten_graph_refuses_to_lose_a_derivative():
-    f = nk.to_jax(nk.optimize(nk.trace(lambda x: (jax.lax.stop_gradient(x) * x).sum(), X)))
-    assert_same(f(x), (x * x).sum())
-    with pytest.raises(nk.NNKitError, match="stop_gradient"):
+    f = nk.to_jax(nk.optimize(nk.trace(lambda x: (straight_round(x) * x + 0.0).sum(), X)))
+    assert_same(f(x), (x.round() * x).sum())
+    with pytest.raises(nk.NNKitError, match="its own derivatives"):
         jax.grad(f)(x)
 
 

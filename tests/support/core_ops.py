@@ -9,7 +9,7 @@ WINDOW = "strides=(2, 1), pads=((1, 2), (0, 1)), dilations=(1, 2)"
 LAST = 'layout="channels_last"'
 UNARY = """exp expm1 log log1p sqrt rsqrt erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
     neg abs sign floor ceil round identity relu sigmoid silu softplus leaky_relu hard_sigmoid gelu shape
-    nonzero"""
+    nonzero stop_gradient"""
 BINARY = "add sub mul div pow rem mod maximum minimum equal less less_equal"
 NEGATE = "graph(v: f32[n]) { w = neg(v)\n return w }"
 BODY = "graph(i: i64[], v: f32[n]) { w = neg(v)\n t: bool[] = const True\n return t, w"
@@ -51,6 +51,7 @@ CASES = [
     ("i32[]; i32[]; i32[]", "range(a, b, c)"),
     ("f32[n]", 'random(shape=(n, 2), dtype=f32, distribution="normal", stream=0, seed=1)'),
     ("i32[n, m]", "top_k(a, k=2, axis=1)"),
+    ("f32[n, m]", "top_k(a, k=2, axis=1, total_order=True)"),
     ("f32[2, 1, n, m]; f32[3, m, 2]", "matmul(a, b)"),
     ("i32[n]; i32[2, n, m]", "matmul(a, b)"),
     ("f32[2, n, m]; f32[m, 3]; f32[3]", 'linear(a, b, c, activation="relu6")'),
@@ -63,6 +64,8 @@ CASES = [
     ("f32[n, 5, m, 4]; f32[3, 2, 4, 6]", f'conv(a, b, {WINDOW}, {LAST}, activation="relu")'),
     ("f32[2, 4, n, m]; f32[4, 3, 3, 2]; f32[6]", f"conv_transpose(a, b, c, {WINDOW}, groups=2)"),
     ("f32[n, 5, m, 4]; f32[3, 2, 3, 4]", f"conv_transpose(a, b, {WINDOW}, {LAST})"),
+    ("i32[2, 4, n, m]; i32[6, 2, 3, 2]", f"conv(a, b, {WINDOW}, groups=2)"),
+    ("i32[n, 5, m, 4]; i32[3, 2, 3, 4]", f"conv_transpose(a, b, {WINDOW}, {LAST})"),
     ("i8[2, 3, n, m]", f"max_pool(a, window=(3, 2), {WINDOW})"),
     ("f32[2, n, m, 3]", f"avg_pool(a, window=(3, 2), {WINDOW}, {LAST}, counted_pads=((1, 0), (0, 1)))"),
     ("f32[n, m]; f32[m]; i8[m]", "quantize(a, b, c, axis=1)"),

@@ -13,7 +13,8 @@ def on_xla(*arrays, **attrs):
     with Builder() as builder:
         types = (Type(a.dtype, (symbol("n"), *a.shape[1:]) if a.ndim == 4 else a.shape) for a in arrays)
         inputs = [builder.input(name, each) for name, each in zip("qkvm", types, strict=False)]
-        program = nk.compile(builder.finish([emit("attention", *inputs, **attrs)]))
+        graph = builder.finish([emit("attention", *inputs, **attrs)])
+    program = nk.compile(graph, backend="xla", exact=False)
     assert "attention_divides_last" in [step.name for step in program.graph.history]
     return program(*arrays)
 

@@ -64,7 +64,8 @@ def test_a_method_keeps_the_result(rule, data):
         made, groups = data.draw(st.sampled_from([3, 6])), 3
         filter_shape = made, 1
     elif rule is convs.transposed_conv_as_conv:
-        op, filter_shape, window, dilations = "conv_transpose", (3, 4), per_axis(1, 5), (1,) * rank
+        op, filter_shape, dilations = "conv_transpose", (3, 4), (1,) * rank
+        window = tuple(np.multiply(per_axis(1, 3), strides).tolist())
     pads = tuple(zip(per_axis(0, 2), per_axis(-(op != "conv"), 2), strict=True))
     attrs = {"strides": strides, "dilations": dilations, "pads": pads, "groups": groups, "activation": "tanh"}
     graph = layer(op, 3, (*filter_shape, *window), made, **attrs)
@@ -84,15 +85,19 @@ def test_exact_leaves_out_what_turns_infinity_into_nan():
     graph = layer("conv", 96, (96, 96, 3, 3), 96, strides=(1, 1), dilations=(1, 1), pads=((1, 1), (1, 1)))
     x = draw(1, 96, 8, 8)
     x[0, 0, 4, 4] = np.inf
-    assert "winograd_conv" in [step.name for step in nk.compile(graph).graph.history]
-    assert not np.isnan(nk.compile(graph, exact=True)(x)).any()
+    assert "winograd_conv" in [
+        step.name for step in nk.compile(graph, backend="xla", exact=False).graph.history
+    ]
+    assert not np.isnan(nk.compile(graph, backend="xla")(x)).any()
 
 
 def test_a_sum_over_a_product_with_one_repeated_number_is_right():
     """JAX 0.10 fuses these two on a CPU, and gets it wrong."""
     graph = nk.parse("""graph(x: f32[200, 200], k: f32[]) {
       w = broadcast(k, shape=(200, 200))\n p = matmul(x, w)\n y = reduce_sum(p, axes=(1,))\n return y }""")
-    assert_matches(nk.compile(graph, optimize=False)(draw(200, 200), 0.5), draw(200, 200).sum(1) * 100)
+    assert_matches(
+        nk.compile(graph, backend="xla", optimize=False)(draw(200, 200), 0.5), draw(200, 200).sum(1) * 100
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
@@ -104,21 +109,22 @@ def test_functions_are_right_on_arrays_that_fill_the_widest_vectors(dtype):
         expected = getattr(np, "arc" + op[1:] if op[0] == "a" else op)(x)
         np.testing.assert_allclose(nk.compile(graph, backend="xla")(x), expected, rtol=1e-5)
     angle = nk.op("target.angle")(lambda x: jax.numpy.arctan(x))
-    np.testing.assert_allclose(nk.compile(nk.trace(angle, x))(x), np.arctan(x), rtol=1e-5)
+    np.testing.assert_allclose(nk.compile(nk.trace(angle, x), backend="xla")(x), np.arctan(x), rtol=1e-5)
 
 
 def test_compare_sees_through_a_change_of_layout():
     conv = "strides=(1, 1), pads=((1, 1), (1, 1)), dilations=(1, 1)"
     graph = parse_example(f"""graph(x: f32[1, 2, 5, 5]) {{ w: f32[2, 2, 3, 3] = const
       a = conv(x, w, {conv})\n b = conv(a, w, {conv})\n y = conv(b, w, {conv})\n return y }}""")
-    found = nk.compare(graph, nk.compile(graph))
+    found = nk.compare(graph, nk.compile(graph, backend="xla"))
     assert found.matches and [row.name for row in found.rows] == ["a", "b", "y"]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "i8"])
 def test_a_max_pool_as_shifts_never_picks_its_padding(dtype):
     pool = "window=(3, 2), strides=(2, 1), pads=((1, 1), (1, 0)), dilations=(1, 2)"
-    program = nk.compile(nk.parse(f"graph(x: {dtype}[1, 2, n, 6]) {{ y = max_pool(x, {pool})\n return y }}"))
+    graph = nk.parse(f"graph(x: {dtype}[1, 2, n, 6]) {{ y = max_pool(x, {pool})\n return y }}")
+    program = nk.compile(graph, backend="xla")
     assert "max_pool_as_shifts" in [step.name for step in program.graph.history]
     x = (-5 - abs(draw(1, 2, 7, 6)) * 9).astype(program.graph.inputs[0].dtype)
     window, pads = ((1, 1, 3, 2), (1, 1, 2, 1)), ((0, 0), (0, 0), (1, 1), (1, 0))

@@ -43,5 +43,6 @@ def test_the_result_stays(size, width, stride, pads, channels, made):
 def test_exact_keeps_the_zeros_away_from_an_infinity():
     graph, x = layer()
     x[0, 2, 3, 0] = np.inf
-    assert "neighbours_as_channels" in [step.name for step in nk.compile(graph).graph.history]
-    assert not np.isnan(nk.compile(graph, exact=True)(x)).any()
+    loose = nk.compile(graph, backend="xla", exact=False)
+    assert "neighbours_as_channels" in [step.name for step in loose.graph.history]
+    assert not np.isnan(nk.compile(graph, backend="xla")(x)).any()

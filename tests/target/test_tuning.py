@@ -20,7 +20,7 @@ GRAPH = parse_example("""graph(x: f32[n, 4, 8, 8]) {
 def test_tuning_measures_once_and_then_follows_its_cache(tmp_path):
     cache, x = tmp_path / "new" / "tuning.json", np.random.default_rng(0).random((2, 4, 8, 8), np.float32)
     expected = nk.compile(GRAPH, backend="numpy", optimize=False)(x)
-    program = nk.compile(GRAPH, tune=cache)
+    program = nk.compile(GRAPH, backend="xla", tune=cache, exact=False)
     assert list(program.tuning.rows[0].seconds) == ["as it is", "winograd_conv", "conv_as_matmul"]
     assert "winograd_conv" in repr(program.tuning)
     assert_matches(program(x), expected)
@@ -29,10 +29,10 @@ def test_tuning_measures_once_and_then_follows_its_cache(tmp_path):
     (layers,) = saved["machines"].values()
     layers[program.tuning.rows[0].layer]["winograd_conv"] = 1e-9
     cache.write_text(json.dumps(saved))
-    steered = nk.compile(GRAPH, tune=cache)
+    steered = nk.compile(GRAPH, backend="xla", tune=cache, exact=False)
     assert [rewrite.rule for rewrite in steered.graph.history.rewrites].count("winograd_conv") == 2
     assert_matches(steered(x), expected)
-    assert "winograd_conv" not in repr(nk.compile(GRAPH, tune=cache, exact=True).graph.history)
+    assert "winograd_conv" not in repr(nk.compile(GRAPH, backend="xla", tune=cache).graph.history)
 
 
 def test_the_first_format_still_opens():

@@ -18,7 +18,7 @@ from nnkit.ops.movement import with_size
 Pads = Sequence[tuple[int, int]]
 
 
-@factory("identity", "reshape", "bitcast", check=movable)
+@factory("identity", "stop_gradient", "reshape", "bitcast", check=movable)
 def _same_order(recipe: Recipe, y: View, x: View, **_: Any) -> None:
     copy(recipe, y, View.dense(x.slot, x.dtype, y.shape))
 

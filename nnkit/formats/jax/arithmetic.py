@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.jax.dialect import NoCoreOp, lowers
+from nnkit.formats.jax import jaxprs
+from nnkit.formats.jax.dialect import Equation, NoCoreOp, lowers
 from nnkit.formats.numerics import erfc, saturating_cast
 from nnkit.ir import Node, Value, emit, is_float, is_integer
 from nnkit.ops import build
@@ -25,7 +26,6 @@ _CORE_OPS = {name: name for name in _SAME_NAME.split()} | {
     "lt": "less",
     "max": "maximum",
     "min": "minimum",
-    "stop_gradient": "identity",
 }
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: emit("minimum", emit("maximum", x, low), high),
@@ -60,6 +60,13 @@ def _formula(node: Node, *inputs: Value) -> Any:
 @lowers("nn.gelu", "nn.log_softmax", "nn.relu", "nn.silu", "nn.softmax", "nn.softplus")
 def _composite(node: Node, x: Value) -> Any:
     return emit(_primitive(node), x, **node.attrs)
+
+
+@lowers("stop_gradient")
+def _stop_gradient(node: Node, x: Value) -> Any:
+    equation = node.annotation(Equation)
+    is_idle = not is_float(x.dtype) or (equation and jaxprs.only_steadies(equation.eqn))
+    return x if is_idle else emit("stop_gradient", x)
 
 
 @lowers("mul")
@@ -161,7 +168,7 @@ def _cumulative(node: Node, x: Value, *, axis: int, reverse: bool) -> Any:
 
 @lowers("top_k")
 def _top_k(node: Node, x: Value, *, k: int, axis: int = -1) -> Any:
-    values, indices = emit("top_k", x, k=k, axis=axis)
+    values, indices = emit("top_k", x, k=k, axis=axis, total_order=True)
     return values, build.cast(indices, node.outputs[1].dtype)
 
 

@@ -1,4 +1,4 @@
-"""Keeping a traced function's `custom_jvp`, `custom_vjp` and `stop_gradient`, which nodes do not hold."""
+"""Keeping a traced function's `custom_jvp` and `custom_vjp`, which nodes do not hold."""
 
 from __future__ import annotations
 
@@ -65,9 +65,9 @@ def with_own_derivatives(graph: Graph, run: Run) -> Run:
         weights, inputs = saved
         if graph.history.rewrites or not weights.keys() <= set(map(str, own.operands)):
             raise UnsupportedError(
-                f"{graph.name!r} uses stop_gradient or defines its own derivatives, and those are lost for a "
-                "rewritten graph, and for weights that a jitted function captured. Differentiate the graph "
-                "that nk.trace gave, with the weights passed by const_argnums."
+                f"{graph.name!r} defines its own derivatives, and those are lost for a rewritten graph, "
+                "and for weights that a jitted function captured. Differentiate the graph that nk.trace "
+                "gave, with the weights passed by const_argnums."
             )
         names = list(map(str, graph.inputs))
         found = own.pull_back({**weights, **dict(zip(names, inputs, strict=True))}, cotangents)

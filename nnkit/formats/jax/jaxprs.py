@@ -169,17 +169,27 @@ def callers(eqn: Any) -> tuple[Frame, ...]:
     )
 
 
+def only_steadies(stop: Any) -> bool:
+    """Whether a `stop_gradient` is in JAX's softmax or logsumexp, where it changes no derivative."""
+    frames = stop.source_info.traceback.raw_frames()[0] if stop.source_info.traceback else ()
+    callers = [caller for code, caller in itertools.pairwise(frames) if code.co_name == "stop_gradient"]
+    return bool(callers) and _is_in(callers[-1].co_filename, "nn", "ops")  # `vmap` calls it a second time
+
+
 def has_own_derivative(eqn: Any) -> bool:
     """Whether an equation's derivative may differ from that of what it computes. JAX's own rules do not."""
-    if eqn.primitive.name == "stop_gradient":
-        frames = itertools.dropwhile(
-            lambda code: code.co_name != "stop_gradient", eqn.source_info.traceback.raw_frames()[0]
-        )
-        return not any(_JAX_FOLDER in code.co_filename for code in itertools.islice(frames, 1, 2))
     if eqn.primitive.name not in _CUSTOM_DERIVATIVES:
         return False
-    rule = eqn.params.get("jvp_jaxpr_fun")
-    return rule is None or _JAX_FOLDER not in str(rule.debug_info.func_src_info)
+    if (rule := eqn.params.get("jvp_jaxpr_fun")) is None:
+        return True
+    source = str(rule.debug_info.func_src_info)
+    if _is_in(source, "custom_derivatives.py"):  # `defjvps` wraps anyone's rules, so go by the function
+        return not _is_in(str(opened(eqn.params["call_jaxpr"])[0].debug_info.func_src_info), "nn", "scipy")
+    return _JAX_FOLDER not in source
+
+
+def _is_in(source: str, *parts_of_jax: str) -> bool:
+    return any(os.path.join(_JAX_FOLDER, "_src", part) in source for part in parts_of_jax)
 
 
 def run_equation(eqn: Any, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:

@@ -37,6 +37,12 @@ _MALFORMED = (
 
 
 def write(graph: Graph, path: str | os.PathLike[str]) -> None:
+    if getattr(graph.signature, "derivatives", None):
+        raise FormatError(
+            f"Cannot save {graph.name!r} as .nnk: its custom_jvp or custom_vjp is code, and the loaded graph "
+            "would have other gradients. Write that rule with jax.lax.stop_gradient, or for inference alone, "
+            "save it as .onnx."
+        )
     encoder = Encoder()
     document = {"graph": encoder.graph(graph), "arrays": encoder.records}
     header = json.dumps(document, separators=(",", ":")).encode()

@@ -70,6 +70,8 @@ def fold_constants(graph: Neighbourhood, node: Node) -> Answer:
             return None
     if node.op == "dequantize":
         return Declined(f"{node.inputs[0].name!r} is quantised, and stays so without fold_dequantize")
+    if node.op == "stop_gradient":
+        return Declined(f"{node.inputs[0].name!r} would become a weight that training changes")
     return evaluated(graph, node)
 
 
@@ -96,7 +98,7 @@ def evaluated(graph: Neighbourhood, node: Node, at_any_size: bool = False) -> An
     try:
         with np.errstate(all="ignore"):
             arrays = run_node(Arrays(), node, [value.data for value in node.inputs], {})
-    except (NNKitError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (NNKitError, ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
         return Declined(f"it fails on its constants: {error}")
     return [build.constant(array) for array in arrays]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkit.ops.windows import LAST
 from nnkit.passes import presets
 from nnkit.passes.rule import Rule
-from nnkit.passes.target import attention, convs, layout, pools, thin_convs, winograd
+from nnkit.passes.target import attention, convs, inference, layout, pools, thin_convs, winograd
 
 METHODS = (
     convs.pointwise_conv_as_matmul,

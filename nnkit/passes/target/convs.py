@@ -12,6 +12,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from nnkit.ir import Node, Value, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.activations import emit_activation
@@ -156,9 +158,11 @@ def transposed_conv_as_conv(graph: Neighbourhood, conv: Node, forced: bool = Fal
         return Declined("the filter is dilated")
     *window, made, taken = w.shape
     reach = [ceil_div(size, stride) for size, stride in zip(window, strides, strict=True)]
+    if any(size % stride for size, stride in zip(window, strides, strict=True)):
+        return Declined("the phases differ in size, and zeros that filled them up would spread a NaN")
+    if max(reach) > 1 and not (w.is_constant and np.isfinite(w.data).all()):
+        return Declined(f"{w.name!r} may not be finite, and would then make NaN of the padding")
     # Filter cell `tap * stride + phase` carries input `i` to output `(i + tap) * stride + phase`.
-    extra = [(0, r * s - size) for r, s, size in zip(reach, strides, window, strict=True)]
-    w = emit("pad", w, pads=(*extra, (0, 0), (0, 0))) if any(map(any, extra)) else w
     w = build.reshape(w, (*_interleaved(reach, strides), made, taken))
     w = build.transpose(w, (*range(0, 2 * count, 2), 2 * count + 1, *range(1, 2 * count, 2), 2 * count))
     w = build.reshape(w, (*reach, taken, -1))
@@ -173,10 +177,7 @@ def transposed_conv_as_conv(graph: Neighbourhood, conv: Node, forced: bool = Fal
         y, (0, *_interleaved(range(1, count + 1), range(count + 1, 2 * count + 1)), 2 * count + 1)
     )
     y = build.reshape(y, (batch, *map(operator.mul, space, strides), made))
-    crops = [
-        (-before, -after - more) for (before, after), (_, more) in zip(conv.attrs["pads"], extra, strict=True)
-    ]
-    return finished(padded(y, tuple(crops)), conv)
+    return finished(padded(y, tuple((-before, -after) for before, after in conv.attrs["pads"])), conv)
 
 
 def _interleaved(first: Iterable[T], second: Iterable[T]) -> list[T]:
