@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nnkit import api
-from nnkit.errors import NNKitError
+from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Graph
 
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     try:
         with _progress(f"loading {args.model}"):
-            graph = api.load(args.model, shapes=dict(args.shape))
+            graph = api.load(args.model, shapes=dict(args.shape), lower=args.lower)
         return int(args.run(graph, args) or 0)
     except NNKitError as error:
         print(f"nnkit: {error}", file=sys.stderr)
@@ -30,12 +30,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def show(graph: Graph, args: argparse.Namespace) -> None:
-    """Draw a model into an HTML, SVG or DOT file."""
-    path = args.output or Path(args.model).with_suffix(".html").name
+def show(graph: Graph, args: argparse.Namespace) -> int:
+    """Draw a model's own ops into an HTML, SVG or DOT file, and print its problems."""
+    path = args.output or Path(Path(args.model).with_suffix(".html").name)
+    if path.exists() and path.samefile(Path(args.model).expanduser()):
+        raise InputError(f"{str(path)!r} is the model itself. Name another file for the picture with -o.")
     with _progress("drawing"):
         api.save(graph, path)
     print(path)
+    return _report_problems(graph)
 
 
 def summary(graph: Graph, args: argparse.Namespace) -> int:
@@ -44,9 +47,7 @@ def summary(graph: Graph, args: argparse.Namespace) -> int:
     for title, items in sections.items():
         print(f"{title}:", *(map(repr, items) if items else ["none"]), sep="\n  ")
     print(f"\n{graph.summary(args.depth).at(**dict(args.size))!r}")
-    for problem in graph.problems:
-        print(f"\n{problem.message}", file=sys.stderr)
-    return 1 if graph.problems else 0
+    return _report_problems(graph)
 
 
 def optimize(graph: Graph, args: argparse.Namespace) -> None:
@@ -71,7 +72,7 @@ def bench(graph: Graph, args: argparse.Namespace) -> None:
     feeds = generate(graph, dict(args.size))
     started = time.perf_counter()
     with _progress("compiling"):
-        program = api.compile(graph, backend=args.backend)
+        program = api.compile(graph, **({"backend": args.backend} if args.backend else {}))
         program.run(feeds)
     first, times = time.perf_counter() - started, []
     for run in range(args.runs):
@@ -82,6 +83,12 @@ def bench(graph: Graph, args: argparse.Namespace) -> None:
     print("Inputs:", ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
     print(f"First result after {first:.2f} s")
     print(f"Median {statistics.median(times):.2f} ms, from {min(times):.2f} to {max(times):.2f}")
+
+
+def _report_problems(graph: Graph) -> int:
+    for problem in graph.problems:
+        print(f"\n{problem.message}", file=sys.stderr)
+    return 1 if graph.problems else 0
 
 
 def _figures(path: str, shapes: dict[str, str] | None = None) -> Counter[str]:
@@ -117,6 +124,14 @@ def count(text: str) -> int:
     return int(text)
 
 
+def picture(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".html", ".svg", ".dot"):
+        raise argparse.ArgumentTypeError(
+            f"a picture's name ends with .html, .svg or .dot, and {text!r} does not"
+        )
+    return Path(text).expanduser()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nnkit", description="A neural-network compiler that you can see into."
@@ -125,7 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     made = {}
     for run in (show, summary, optimize, bench):
         made[run] = command = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        command.set_defaults(run=run)
+        command.set_defaults(run=run, lower=run is not show)
         command.add_argument("model", help="an .onnx, .onnxtxt, .tflite, .pb, .pbtxt or .nnk file")
         command.add_argument(
             "--shape",
@@ -139,15 +154,14 @@ def _parser() -> argparse.ArgumentParser:
         made[run].add_argument(
             "--size", type=size, action="append", default=[], metavar="SYMBOL=N", help="such as batch=8"
         )
-    made[show].add_argument("-o", "--output", help="by default the model's name with .html")
+    made[show].add_argument("-o", "--output", type=picture, help="by default the model's name with .html")
+    made[show].add_argument("--lower", action="store_true", help="draw the core ops instead")
     made[summary].add_argument("--depth", type=count, help="how many levels of scopes to list")
     made[optimize].add_argument("output")
     made[optimize].add_argument("--passes", nargs="+", metavar="NAME", help="presets, families or rules")
     made[optimize].add_argument("--skip", nargs="+", default=(), metavar="NAME", help="families or rules")
     made[optimize].add_argument("--opset", type=count, help="from 13 up; 20 by default")
     made[optimize].add_argument("--verify", action="store_true", help="run before and after, and compare")
-    made[bench].add_argument(
-        "--backend", nargs="+", default=["xla"], metavar="NAME", help="in order of preference"
-    )
+    made[bench].add_argument("--backend", nargs="+", metavar="NAME", help="in order of preference")
     made[bench].add_argument("--runs", type=count, default=20)
     return parser

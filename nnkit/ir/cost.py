@@ -33,13 +33,27 @@ def activation_bytes(node: Node) -> Size:
 
 def parameters(node: Node) -> int:
     """How many weights a node reads."""
-    return sum(value.data.size for value in _weights(node))
+    return sum(value.data.size for value in weights(node))
 
 
-def _weights(node: Node) -> set[Value]:
+def weights(node: Node) -> set[Value]:
     """Constant tensors, but not scalars, masks, or the int64 that shapes and indices come in."""
     read = (value for part in (node, *(n for g in node.subgraphs for n in g.walk())) for value in part.inputs)
     return {v for v in read if v.is_constant and v.rank and v.dtype.name not in ("int64", "bool")}
+
+
+def pieces(source: Graph, lowered: Graph) -> dict[Node, list[Node]]:
+    """The core nodes that each of a file's nodes was lowered to, whose work is its work.
+
+    Values keep their names, so these are the nodes on the way from its inputs to its outputs.
+    """
+    owners = {value.name: node for node in source.nodes for value in node.outputs}
+    found: dict[Node, list[Node]] = {node: [] for node in source.nodes}
+    for piece in reversed(lowered.nodes):
+        if owner := next((owners[value.name] for value in piece.outputs if value.name in owners), None):
+            found[owner].append(piece)
+            owners.update((value.name, owner) for value in piece.inputs if value.name not in source.values)
+    return {node: backwards[::-1] for node, backwards in found.items()}
 
 
 @dataclass(frozen=True)
@@ -106,7 +120,7 @@ def _groups(nodes: Iterable[Node], depth: int) -> dict[str, list[Node]]:
 
 
 def _cost(name: str, nodes: Sequence[Node], counted: set[Value]) -> Cost:
-    weights = {value for node in nodes for value in _weights(node)} - counted
-    counted |= weights
-    count = sum(value.data.size for value in weights)
+    new = {value for node in nodes for value in weights(node)} - counted
+    counted |= new
+    count = sum(value.data.size for value in new)
     return Cost(name, len(nodes), sum(map(flops, nodes)), count, sum(map(activation_bytes, nodes)))

@@ -12,7 +12,9 @@ from typing import Any
 
 from nnkit.errors import FormatError, NNKitError
 from nnkit.formats.files import replacing
-from nnkit.view import comparisons, graphs, histories, pages, programs, results
+from nnkit.ir import Graph
+from nnkit.ir.collector import collector_paused
+from nnkit.view import comparisons, graphs, histories, pages, programs, raster, results
 from nnkit.view.drawing import check_options
 from nnkit.view.picture import Picture
 
@@ -34,14 +36,19 @@ def draw(subject: Any, **options: Any) -> Picture:
     return results.as_picture(subject, **options)
 
 
+@collector_paused()
 def mimebundle(subject: Any) -> dict[str, str]:
     """What a notebook shows for a graph or a result."""
     try:
-        return {"text/plain": repr(subject), "text/html": str(pages.output(results.as_html(subject)))}
+        html = results.as_html(subject)
     except NNKitError as error:
         return {"text/plain": f"{subject!r}\nThere is no picture. {error}"}
+    text = repr(subject)
+    png = raster.png(html, "" if isinstance(subject, Graph | Picture) else text)
+    return {"text/plain": text, "text/html": str(pages.output(html))} | ({"image/png": png} if png else {})
 
 
+@collector_paused()
 def write(subject: Any, path: str | Path, **options: Any) -> None:
     """Save a picture as .svg, .dot or .html. The options are those of `draw`.
 

@@ -13,7 +13,9 @@ from nnkit.view.labels import (
     clip,
     contents_text,
     count,
+    op_text,
     quantization_text,
+    short_name,
     telling_attributes,
     type_text,
 )
@@ -57,15 +59,15 @@ class Edge:
 def end_box(end: Item, sizes: Sizes, has_edge: bool) -> Box:
     assert end.value is not None
     lines = [] if has_edge else [clip(type_text(end.value, sizes), _TYPE)]
-    return Box(end, end.kind, clip(end.name, LINE, keep_end=True), lines=lines)
+    return Box(end, end.kind, short_name(end.name, LINE), lines=lines)
 
 
 def node_box(item: Item, node: Node, overlay: Overlay) -> Box:
-    title = clip(overlay.titles.get(item.name, node.op), LINE)
+    title = clip(overlay.titles.get(item.name, op_text(node.op)), LINE)
     lines = _wrapped(telling_attributes(node), " ")[:2] + _constant_lines(node)
     if item.name in overlay.problems:
         lines += _wrapped(["⚠", *_cause(overlay.problems[item.name], item).split()], " ")[:MOST_LINES]
-    return Box(item, "node", title, _short_name(item, node), lines)
+    return Box(item, "node", title, _subtitle(item, node), lines)
 
 
 def group_box(group: Group) -> Box:
@@ -81,7 +83,7 @@ def group_box(group: Group) -> Box:
     size = count(len(group.nodes), "node") + (f", {amount(sum(weights.values()))} weights" if weights else "")
     if group.model:
         return Box(group, "group", title, "", [f"like {clip(group.model.label, 24, keep_end=True)}", size])
-    return Box(group, "group", title, "", [*_wrapped(_main_ops(group), ", ")[:1], size])
+    return Box(group, "group", title, "", [*_wrapped(map(op_text, _main_ops(group)), ", ")[:1], size])
 
 
 def _main_ops(group: Group) -> list[str]:
@@ -98,7 +100,7 @@ def _cause(message: str, item: Item) -> str:
     return first.rpartition(f"{item.name!r}: ")[2].removesuffix(f" in node {item.name!r}.")
 
 
-def _short_name(item: Item, node: Node) -> str:
+def _subtitle(item: Item, node: Node) -> str:
     """A node's name, less what the frames around it and its op say already."""
     first = item.name.partition(";")[0]  # TensorFlow Lite joins the names of all that it fused
     said = {word for group in item.ancestors() for word in group.label.split("/")}

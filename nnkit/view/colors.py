@@ -16,6 +16,7 @@ from nnkit.runtime.feeds import example_sizes
 from nnkit.shapes import Size
 from nnkit.view.boxes import Box
 from nnkit.view.labels import Sizes, amount, at_sizes, clip
+from nnkit.view.outline import Outline
 
 # Okabe and Ito's palette, which the common kinds of colour blindness can tell apart.
 PALETTE = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#c9b800", "#d55e00"
@@ -153,20 +154,22 @@ def from_mapping(given: Mapping[str, Any]) -> Coloring:
     raise InputError("color= must map node names to numbers only, or to strings only.")
 
 
-def of_graph(graph: Graph, sizes: Sizes) -> dict[str, Coloring]:
+def of_graph(outline: Outline, sizes: Sizes) -> dict[str, Coloring]:
     """The colourings that need no run. Costs are for `sizes`, and for typical ones where none is given."""
+    graph = outline.graph
     known = {**typical_sizes(graph), **sizes}
     stated = [f"{name}={size}" for name, size in known.items()]
     stated += [f"{_GUESS} for sizes found in data"] * bool(graph.data_symbols.keys() - known)
     where = clip(f" at {', '.join(stated)}", 80) if stated else ""
     known = dict.fromkeys(graph.data_symbols, _GUESS) | known
 
-    def heat(caption: str, formula: Callable[[Node], Size], unit: str) -> Heat:
+    def heat(caption: str, formula: Callable[[Node], Size | None], unit: str) -> Heat:
         found: dict[Node, float | None] = {}
 
         def number(node: Node) -> float | None:
             if node not in found:
-                size = at_sizes(formula(node), known)
+                size = formula(node)
+                size = size and at_sizes(size, known)
                 found[node] = float(min(max(size, 0), 10**30)) if isinstance(size, int) else None
             return found[node]
 
@@ -175,8 +178,8 @@ def of_graph(graph: Graph, sizes: Sizes) -> dict[str, Coloring]:
     colors = {label: color for label, (color, *_) in _FAMILIES.items()}
     return {
         "family": Categories("", _family, colors, named=False),
-        "flops": heat("work", cost.flops, "FLOP"),
-        "memory": heat("results", cost.activation_bytes, "B"),
+        "flops": heat("work", outline.flops, "FLOP"),
+        "memory": heat("results", _result_bytes, "B"),
     }
 
 
@@ -186,6 +189,10 @@ def typical_sizes(graph: Graph) -> dict[str, int]:
         return example_sizes(graph, other=_GUESS)
     except InputError:
         return dict.fromkeys(graph.symbols, _GUESS)
+
+
+def _result_bytes(node: Node) -> Size | None:
+    return None if any(value.shape is None for value in node.outputs) else cost.activation_bytes(node)
 
 
 def _family(node: Node) -> str:

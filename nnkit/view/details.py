@@ -1,14 +1,13 @@
-"""What a click shows: a node's types, attributes, weights, origin and cost."""
+"""What a click shows: a node's cost, attributes, inputs, weights, outputs and origin."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from nnkit.ir import Array, Node, Value, cost, find_op
+from nnkit.ir import Node, Value, find_op
 from nnkit.view.colors import Coloring
 from nnkit.view.labels import (
     Sizes,
@@ -17,97 +16,126 @@ from nnkit.view.labels import (
     clip,
     contents_text,
     count,
-    quantization_text,
+    exact,
+    short_name,
     type_text,
 )
 from nnkit.view.markup import Markup, code, join, table, tag
+from nnkit.view.outline import Outline
 from nnkit.view.overlay import Overlay
 from nnkit.view.parts import Group, Item
+from nnkit.view.roles import input_roles
+from nnkit.view.tensors import elements, scales, statistics
 
-_BINS = 24
-_MOST_VALUES = 12
+_MOST_LINKS = 24
+_MOST_ORIGINS = 6
+_SAMPLES_PER_ELEMENT = 64
 
 
-def details(
-    part: Item | Group, sizes: Sizes, colorings: Mapping[str, Coloring], overlay: Overlay, sample: int
-) -> Markup:
-    """The statistics of a weight come from at most `sample` of its elements."""
-    nodes = part.own_nodes
-    described = ((name, c.describe(nodes)) for name, c in colorings.items() if name != "family")
-    figures: list[tuple[str, Any]] = [(name, text) for name, text in described if text]
-    if isinstance(part, Group):
-        ops = Counter(node.op for node in part.nodes).most_common()
-        weights = {v.name: v.data.nbytes for node in part.nodes for v in node.inputs if v.is_constant}
-        figures.append(("weights", amount(sum(weights.values()), "B")))
-        heading = _heading(part.label, part.name if part.name != part.label else "")
-        return join(heading, table((), figures), _section(count(len(part.nodes), "node"), table((), ops, 16)))
-    if part.node is None:
+@dataclass(frozen=True)
+class Details:
+    """Describes the parts of one picture. It lists at most `most` elements of each weight."""
+
+    outline: Outline
+    sizes: Sizes
+    colorings: Mapping[str, Coloring]
+    overlay: Overlay
+    most: int
+
+    def of(self, part: Item | Group) -> Markup:
+        if isinstance(part, Group):
+            return self._group(part)
+        if part.node:
+            return self._node(part, part.node)
         assert part.value is not None
-        return join(_heading(part.kind, part.name), _value(part.value, sizes, sample))
-    node, op = part.node, find_op(part.node.op)
-    if node.name in overlay.reasons:
-        figures.append(("why", overlay.reasons[node.name]))
-    if not isinstance(formula := cost.flops(node), int):
-        figures.append(("formula", code(clip(f"{formula} FLOP", 160))))
-    attributes = [(key, code(attribute_text(attribute))) for key, attribute in node.attrs.items()]
-    return join(
-        _heading(node.op, node.name),
-        tag("pre", "nk-error", overlay.problems[node.name]) if node.name in overlay.problems else None,
-        tag("p", "nk-dim", op.doc.partition("\n")[0].replace("`", "")) if op and op.doc else None,
-        table((), figures) if figures else None,
-        _section("Inputs", [_value(v, sizes, sample) for v in node.inputs[:_MOST_VALUES] if v.name]),
-        _section("Outputs", [_value(v, sizes, sample) for v in node.outputs[:_MOST_VALUES] if v.name]),
-        _section("Attributes", attributes and table((), attributes)),
-        _section("Origin", _origins(node)),
-    )
+        source = next((source for source, _ in part.reads), None)
+        return join(heading(part.kind, part.name), self._value("", part.value, source, part.readers))
+
+    def _group(self, group: Group) -> Markup:
+        ops = Counter(node.op for node in group.nodes).most_common()
+        weights = {v.name: v.data.nbytes for node in group.nodes for v in node.inputs if v.is_constant}
+        inside = set(group.items)
+        read = {value: s for item in group.items for s, value in item.reads if s not in inside}
+        made = {value: item for item in group.items for r, value in item.readers if r not in inside}
+
+        def listed(values: Mapping[Value, Item]) -> list[Markup]:
+            ends = [(value, item) for value, item in values.items() if not item.arithmetic]
+            return [self._value("", value, item) for value, item in ends[:_MOST_LINKS]] + _more(ends)
+
+        return join(
+            heading(group.label, group.name if group.name != group.label else ""),
+            table((), [*self._figures(group), ("weights", amount(sum(weights.values()), "B"))]),
+            section(count(len(group.nodes), "node"), table((), ops, 16)),
+            section("Inputs", listed(read)),
+            section("Outputs", listed(made)),
+        )
+
+    def _node(self, item: Item, node: Node) -> Markup:
+        op, figures, sources = find_op(node.op), self._figures(item), {v: s for s, v in item.reads}
+        if node.name in self.overlay.reasons:
+            figures.append(("why", self.overlay.reasons[node.name]))
+        if not isinstance(formula := self.outline.flops(node), int | None):
+            figures.append(("formula", code(clip(f"{formula} FLOP", 160))))
+        if pieces := [piece.op for piece in self.outline.pieces.get(node, ()) if piece.op != node.op]:
+            figures.append(("lowers to", ", ".join(pieces[:_MOST_LINKS]) + ", …" * bool(_more(pieces))))
+        attributes = [(key, code(attribute_text(given, exact))) for key, given in node.attrs.items()]
+        inputs = [(role, v) for role, v in zip(input_roles(node), node.inputs, strict=True) if v.name]
+        problem = self.overlay.problems.get(node.name)
+        return join(
+            heading(node.op, node.name),
+            tag("pre", "nk-error", problem) if problem else None,
+            tag("p", "nk-dim", op.doc.partition("\n")[0].replace("`", "")) if op and op.doc else None,
+            table((), figures) if figures else None,
+            section("Attributes", attributes and table((), attributes)),
+            section("Inputs", [self._value(role, value, sources.get(value)) for role, value in inputs]),
+            section("Outputs", [self._value("", v, None, item.readers) for v in node.outputs if v.name]),
+            section("Origin", _origins(node)),
+        )
+
+    def _figures(self, part: Item | Group) -> list[tuple[str, Any]]:
+        texts = ((name, c.describe(part.own_nodes)) for name, c in self.colorings.items() if name != "family")
+        return [(name, text) for name, text in texts if text]
+
+    def _value(
+        self, role: str, value: Value, source: Item | None, reads: Iterable[tuple[Item, Value]] = ()
+    ) -> Markup:
+        """A value, with links to the item that writes it and to those that read it."""
+        types = dict.fromkeys([type_text(value), type_text(value, self.sizes)] if self.sizes else [])
+        contents = contents_text(value, exact)
+        is_weight = value.is_constant and not contents and value.data.size
+        readers = [reader for reader, read in reads if read == value]
+        return tag(
+            "div",
+            "nk-value",
+            tag("b", "", role, " ") if role else None,
+            link(source, value.name) if source else short_name(value.name, 200),
+            tag("div", "", code(" = ".join(filter(None, [*(types or [type_text(value)]), contents])))),
+            value.quantization and scales(value.quantization, 8 * self.most),
+            statistics(value.data, _SAMPLES_PER_ELEMENT * self.most) if is_weight else None,
+            elements(value.data, self.most) if is_weight else None,
+            [tag("div", "", "→ ", link(reader)) for reader in readers[:_MOST_LINKS]] + _more(readers),
+        )
 
 
-def statistics(array: Array, sample: int) -> Markup:
-    """The range, mean and spread of a tensor, with a histogram."""
-    array = np.asarray(array)
-    if not array.size or array.dtype.kind in "OSUc":
-        return Markup()
-    sampled = array.size > sample
-    picked = array.flat[np.linspace(0, array.size - 1, sample).astype(np.int64)] if sampled else array
-    numbers = picked.astype(np.float64).reshape(-1)
-    finite = numbers[np.isfinite(numbers)]
-    remarks = [f"{numbers.size - finite.size:,} not finite"] * (finite.size < numbers.size)
-    remarks += [f"from {sample:,} samples"] * sampled
-    if not finite.size:
-        return tag("div", "nk-dim", ", ".join(remarks))
-    with np.errstate(all="ignore"):
-        low, high = finite.min(), finite.max()
-        remarks[:0] = f"{low:.3g} to {high:.3g}", f"mean {finite.mean():.3g}", f"std {finite.std():.3g}"
-        places = np.nan_to_num((finite - low) / (high - low)) if high > low else np.full(1, 0.5)
-    counts = np.bincount(np.minimum(places * _BINS, _BINS - 1).astype(int), minlength=_BINS)
-    steps = "".join(
-        f"V{20 - height}h1" for height in np.ceil(20 * counts / counts.max()).astype(int).tolist()
-    )
-    outline = tag("path", "", d=f"M0 20{steps}V20z")
-    histogram = tag("svg", "nk-histogram", outline, viewBox=f"0 0 {_BINS} 20", preserveAspectRatio="none")
-    return join(histogram, tag("div", "nk-dim", ", ".join(remarks)))
+def heading(title: str, name: str) -> Markup:
+    return join(tag("h4", "", clip(title, 200)), tag("div", "nk-dim", clip(name, 1000)))
 
 
-def _heading(title: str, name: str) -> Markup:
-    return join(tag("h4", "", clip(title, 200)), tag("div", "nk-dim", clip(name, 400)))
-
-
-def _section(title: str, body: Any) -> Markup | None:
+def section(title: str, body: Any) -> Markup | None:
     return join(tag("h5", "", title), body) if body else None
 
 
-def _value(value: Value, sizes: Sizes, sample: int) -> Markup:
-    types = dict.fromkeys([type_text(value), type_text(value, sizes)])
-    contents = contents_text(value)
-    return tag(
-        "div",
-        "nk-value",
-        tag("div", "", clip(value.name, 200)),
-        code(" = ".join([*types, contents] if contents else types) + f" {quantization_text(value)}".rstrip()),
-        statistics(value.data, sample) if value.is_constant and not contents else None,
-    )
+def link(part: Item | Group, text: str = "") -> Markup:
+    """The viewer goes to the part when this is clicked."""
+    return tag("a", "", short_name(text or part.name, 100), data_go=part.id, tabindex=0)
+
+
+def _more(listed: list[Any], most: int = _MOST_LINKS) -> list[Markup]:
+    return [tag("div", "nk-dim", f"and {len(listed) - most:,} more")] if len(listed) > most else []
 
 
 def _origins(node: Node) -> list[Markup]:
-    more = [f"and {len(node.origins) - 6} more"] * (len(node.origins) > 6)
-    return [tag("div", "nk-dim", clip(str(origin), 200)) for origin in (*node.origins[:6], *more)]
+    """A node that is still its file's has nothing to add."""
+    origins = [o for o in node.origins if o.name != node.name or not node.op.endswith(o.op) or o.source]
+    shown = [tag("div", "nk-dim", clip(str(origin), 200)) for origin in origins[:_MOST_ORIGINS]]
+    return shown + _more(origins, _MOST_ORIGINS)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nnkit.ir import Value
 from nnkit.view import bands
 from nnkit.view.boxes import LINE, MOST_LINES, Box, Edge, at_most, edge_lines, end_box, group_box, node_box
-from nnkit.view.labels import Sizes, clip, contents_text, type_text
+from nnkit.view.labels import Sizes, clip, contents_text, short_name, type_text
 from nnkit.view.overlay import Overlay
 from nnkit.view.parts import Group, Item
 
@@ -83,10 +83,10 @@ class Diagram:
             if value not in edge.values:
                 edge.values.append(value)
 
-        def port(item: Item, value: Value) -> Box:
-            if (item, value.name) not in ports:
-                ports[item, value.name] = Box(item, "port", clip(value.name, 32, keep_end=True))
-            return ports[item, value.name]
+        def port(writer: Item, value: Value, outside: Item) -> Box:
+            if (writer, value.name) not in ports:
+                ports[writer, value.name] = Box(outside, "port", short_name(value.name, 32))
+            return ports[writer, value.name]
 
         for item, box in self._box_of.items():
             for source, value in item.reads:
@@ -94,10 +94,10 @@ class Diagram:
                     if box.kind != "group":
                         box.lines.append(clip(contents_text(value) or type_text(value), LINE))
                 elif self._box_of.get(source) is not box:
-                    link(self._box_of.get(source) or port(source, value), box, value)
+                    link(self._box_of.get(source) or port(source, value, source), box, value)
             for reader, value in item.readers:
                 if reader not in self._box_of and self.choices.shows(reader):
-                    link(box, port(item, value), value)
+                    link(box, port(item, value, reader), value)
         self.boxes += ports.values()
         for edge in edges.values():
             edge.target.sources.append(edge.source)

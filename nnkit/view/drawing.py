@@ -45,7 +45,7 @@ def picture_of(
     looks |= {name: "problem" for name in overlay.problems if name in outline}
     marked = {item: look for name, look in looks.items() for item in outline.find(name).items}
     unfolded = _unfolded(outline, root, unfold, shape_ops, marked)
-    offered = {**overlay.colorings, **colors.of_graph(outline.graph, sizes)}
+    offered = {**overlay.colorings, **colors.of_graph(outline, sizes)}
     if isinstance(color, Mapping):
         offered, color = {"given": colors.from_mapping(color), **offered}, "given"
     if color is not None and color not in list(offered):

@@ -6,7 +6,7 @@ from itertools import groupby, takewhile
 
 from nnkit.ir.expansions import expansions
 from nnkit.view import structure
-from nnkit.view.labels import clip
+from nnkit.view.labels import clip, op_text
 from nnkit.view.parts import Group, Item
 
 _DEEPEST = 24
@@ -66,7 +66,7 @@ def _gather_loose(children: list[Item | Group]) -> list[Item | Group]:
         return children
     gathered: dict[Item | Group, Group | None] = {}
     for tangle in structure.tangles(loose, scopes):
-        ops = [item.node.op for item in tangle if item.node and not item.arithmetic]
+        ops = [op_text(item.node.op) for item in tangle if item.node and not item.arithmetic]
         if len(ops) > 3:
             gathered |= dict.fromkeys(tangle)
             ops = [op for op in ops if op not in ("identity", "reshape")] or ops

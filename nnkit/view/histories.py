@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +12,12 @@ from nnkit.passes.engine import run_rules
 from nnkit.passes.rule import RULES, Rule
 from nnkit.view import pages
 from nnkit.view.drawing import picture_of
+from nnkit.view.figures import before_and_after
 from nnkit.view.graphs import problems_html
 from nnkit.view.labels import amount, clip, count
-from nnkit.view.markup import Markup, bar, code, image, join, table, tag
+from nnkit.view.markup import Markup, bar, code, join, table, tag
 from nnkit.view.overlay import Overlay
-from nnkit.view.picture import Picture, lay_out_together
+from nnkit.view.picture import Picture
 from nnkit.view.results import as_html, as_picture, as_report
 
 _MOST_SLIDES = 80
@@ -31,17 +31,16 @@ def _history_html(history: History) -> Markup:
     rows = [
         (
             index,
-            code(step.name),
+            tag("div", "", code(step.name), tag("div", "nk-dim", _description(step.name)), data_step=index),
             len(step.rewrites) or "",
             bar(size / max(*sizes, 1), f"{size:,}"),
             tag("span", "nk-meter", amount(step.seconds, "s")),
-            tag("span", "nk-dim", _description(step.name)),
         )
         for index, (step, size) in enumerate(zip(history, sizes[1:], strict=True))
     ]
     title = f"{count(len(history), 'step')}: {sizes[0]:,} → {count(sizes[-1], 'node')}"
-    header = "", "pass", "rewrites", "nodes after", "time", ""
-    return join(tag("h4", "", title), tag("div", "nk-scroll", table(header, rows)))
+    header = "", "pass", "rewrites", "nodes after", "time"
+    return join(tag("h4", "", title), tag("div", "nk-scroll nk-history", table(header, rows)))
 
 
 def node_counts(history: History) -> list[int]:
@@ -101,7 +100,7 @@ def _rule_html(rule: Rule) -> Markup:
     if not rule.example:
         return join(heading)
     example = parse_example(rule.example)
-    return join(heading, _before_and_after(example, run_rules(example, [rule])))
+    return join(heading, before_and_after(example, run_rules(example, [rule])))
 
 
 @as_html.register
@@ -113,10 +112,12 @@ def _near_misses_html(misses: NearMisses) -> Markup:
 
 @as_report.register
 def _graph_report(graph: Graph, **options: Any) -> Markup:
-    slides = history_slides(graph.history)
-    final = pages.Slide(
-        as_picture(graph, **options), "the result", problems_html(graph), pages.BOXES_IN_A_FILE
-    )
+    picture, slides = as_picture(graph, **options), history_slides(graph.history)
+    if not slides and not options and (lowered := picture.outline.lowered).history.steps:
+        both = {"The file's ops": picture, "Lowered": picture_of(lowered)}
+        tabs = [pages.Slide(one, title, boxes=pages.BOXES_IN_A_FILE) for title, one in both.items()]
+        return pages.slideshow(tabs, side_by_side=True)
+    final = pages.Slide(picture, "the result", problems_html(graph), pages.BOXES_IN_A_FILE)
     return pages.slideshow([*slides, final], start=len(slides))
 
 
@@ -134,8 +135,8 @@ def history_slides(history: History, **options: Any) -> list[pages.Slide]:
         picture_of(history[0].before, **options), "the start", as_html(history), pages.BOXES_IN_A_STEP
     )
     return [start] + [
-        pages.Slide(as_picture(step, **options), repr(step), step_text(step), pages.BOXES_IN_A_STEP)
-        for step in history
+        pages.Slide(as_picture(step, **options), repr(step), step_text(step), pages.BOXES_IN_A_STEP, number)
+        for number, step in enumerate(history)
         if step in busiest
     ]
 
@@ -155,10 +156,7 @@ def _change(rewrite: Rewrite) -> Markup:
     made = (value for node in rewrite.before for value in node.outputs)
     ends = [v for v in made if v not in read or v in written or v.name in rewrite.forwarded]
     new_ends = [rewrite.forwarded.get(v.name, v) for v in ends if v in written or v.name in rewrite.forwarded]
-    old, new = (
-        [dataclasses.replace(n, scope=()) for n in nodes] for nodes in (rewrite.before, rewrite.after)
-    )
-    return _before_and_after(piece("before", old, ends), piece("after", new, new_ends))
+    return before_and_after(piece("before", rewrite.before, ends), piece("after", rewrite.after, new_ends))
 
 
 def piece(name: str, nodes: Sequence[Node], outputs: Sequence[Value]) -> Graph:
@@ -168,18 +166,3 @@ def piece(name: str, nodes: Sequence[Node], outputs: Sequence[Value]) -> Graph:
     inputs = tuple(value for value in read if value not in writers and not value.is_constant)
     ordered = in_order(nodes, lambda node: [writers[value] for value in node.inputs if value in writers])
     return Graph(name, inputs, ordered, tuple(outputs))
-
-
-def _before_and_after(before: Graph, after: Graph) -> Markup:
-    pictures = [picture_of(graph, shape_ops=True) for graph in (before, after)]
-    lay_out_together(pictures)
-    figures = (
-        tag(
-            "div",
-            "",
-            tag("h5", "", title),
-            image(picture.bare_svg, title) if picture.diagram.boxes else "nothing",
-        )
-        for title, picture in zip(("before", "after"), pictures, strict=True)
-    )
-    return tag("div", "nk-row", figures)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ Sizes = Mapping[str, int]
 
 _MOST_ELEMENTS_SHOWN = 6
 # By how an attribute's name starts.
-_NEUTRAL = {"pads": 0, "stride": 1, "dilation": 1, "steps": 1, "group": 1}
+_NEUTRAL = {"pads": 0, "stride": 1, "dilation": 1, "steps": 1, "group": 1, "depth_multiplier": 1}
+# Attributes whose value says what they are.
+_PLAIN = "layout", "fused_activation_function"
 
 
 def clip(text: str, most: int, keep_end: bool = False) -> str:
@@ -22,6 +24,12 @@ def clip(text: str, most: int, keep_end: bool = False) -> str:
     if len(text) <= most:
         return text
     return "…" + text[1 - most :] if keep_end else text[: most - 1] + "…"
+
+
+def short_name(name: str, most: int) -> str:
+    """A name's telling end. Of the names that TensorFlow Lite joins with `;`, the first tells most."""
+    first, _, rest = name.partition(";")
+    return clip(name if len(name) <= most else first + ";…" * bool(rest), most, keep_end=True)
 
 
 def count(number: int, noun: str) -> str:
@@ -36,12 +44,18 @@ def amount(number: float, unit: str = "") -> str:
     return f"{number:.2g} {unit}".rstrip()
 
 
-def at_sizes(size: Size, sizes: Sizes) -> Size:
+def at_sizes(size: Size, sizes: Mapping[str, Size]) -> Size:
     """A formula with the given sizes put in. It stays a formula where they would divide by zero."""
     try:
         return substitute(size, sizes) if sizes else size
     except ZeroDivisionError:
         return size
+
+
+def op_text(op: str) -> str:
+    """Without the prefix of a file's standard ops, which every box would repeat."""
+    dialect, _, kind = op.rpartition(".")
+    return kind if dialect in ("onnx", "tflite", "tf") else op
 
 
 def type_text(value: Value, sizes: Sizes | None = None) -> str:
@@ -58,26 +72,36 @@ def quantization_text(value: Value) -> str:
     return f"scale {note.scale[0]:.3g}, zero {note.zero_point[0]}"
 
 
-def contents_text(value: Value) -> str:
+def rounded(number: float) -> str:
+    return f"{number:.4g}"
+
+
+def exact(number: float) -> str:
+    """The fewest digits that tell a number from its neighbours. Files hold most as float32."""
+    is_single = abs(number) < 3e38 and float(np.float32(number)) == number
+    return str(np.float32(number) if is_single else number)
+
+
+def contents_text(value: Value, spell: Callable[[float], str] = rounded) -> str:
     """The elements of a tiny tensor, if they are known."""
     known = value.contents
     if known is None or known.size > _MOST_ELEMENTS_SHOWN or known.ndim > 1:
         return ""
-    items = ", ".join("?" if item is None else attribute_text(item) for item in known.reshape(-1).tolist())
+    items = ", ".join("?" if one is None else attribute_text(one, spell) for one in known.ravel().tolist())
     return f"[{items}]" if known.ndim else items
 
 
-def attribute_text(attribute: Any) -> str:
+def attribute_text(attribute: Any, spell: Callable[[float], str] = rounded) -> str:
     if isinstance(attribute, tuple):
         end = ", …" if len(attribute) > 32 else "," * (len(attribute) == 1)
-        return f"({', '.join(map(attribute_text, attribute[:32]))}{end})"
+        return f"({', '.join(attribute_text(one, spell) for one in attribute[:32])}{end})"
     if isinstance(attribute, Graph):
         return f"<{attribute.name}: {count(len(attribute.nodes), 'node')}>"
     if isinstance(attribute, np.ndarray):
         return repr(Type(attribute.dtype, attribute.shape))
     if isinstance(attribute, np.dtype):
         return dtype_name(attribute)
-    return f"{attribute:.4g}" if isinstance(attribute, float) else clip(str(attribute), 200)
+    return spell(attribute) if isinstance(attribute, float) else clip(str(attribute), 200)
 
 
 def telling_attributes(node: Node) -> list[str]:
@@ -93,7 +117,8 @@ def telling_attributes(node: Node) -> list[str]:
             continue
         uniform = len(parts) == 1 or (neutral is not None and len(set(parts)) == 1)
         text = attribute_text(parts[0] if uniform else attribute)
-        found.append(text if key == "layout" else f"{key}={text}")
+        if key not in _PLAIN or text != "NONE":
+            found.append(text if key in _PLAIN else f"{key}={text}")
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import html
+import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -11,6 +12,9 @@ from importlib.resources import files
 from typing import Any
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+_SPECIAL = re.compile(f"{_NOT_IN_XML.pattern}|[&<>\"']")
+_IMPORT = re.compile(r'^import (?:(\w+)|\{[^}]*\}) from "\./([\w.]+)".*\n', re.MULTILINE)
+_IMAGE = "data:image/svg+xml;base64,"
 _EMPTY = "img", "link", "meta"
 _MOST_ROWS = 200
 
@@ -35,9 +39,9 @@ def _escaped(part: Any) -> str:
         return part
     if part is None:
         return ""
-    if isinstance(part, str) or not isinstance(part, Iterable):
-        return html.escape(printable(part))
-    return "".join(map(_escaped, part))
+    if isinstance(part, str):
+        return html.escape(printable(part)) if _SPECIAL.search(part) else part
+    return "".join(map(_escaped, part)) if hasattr(part, "__iter__") else _escaped(str(part))
 
 
 def tag(name: str, classes: str = "", /, *children: Any, **attributes: Any) -> Markup:
@@ -72,8 +76,13 @@ def bar(share: float, text: str) -> Markup:
 
 def image(svg: str, description: str, classes: str = "nk-figure") -> Markup:
     """An SVG as an image, the only form of it that an untrusted notebook still shows."""
-    source = Markup("data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode())
+    source = Markup(_IMAGE + base64.b64encode(svg.encode()).decode())
     return tag("img", classes, src=source, alt=description)
+
+
+def images_in(markup: Markup) -> list[str]:
+    sources = re.findall(f'src="{re.escape(_IMAGE)}([^"]*)"', markup)
+    return [base64.b64decode(source).decode() for source in sources]
 
 
 def block(*children: Any) -> Markup:
@@ -83,4 +92,21 @@ def block(*children: Any) -> Markup:
 
 @cache
 def asset(*names: str, package: str = "nnkit.view") -> Markup:
-    return Markup("\n".join((files(package) / "assets" / name).read_text("utf-8") for name in names))
+    """Files as one text. A JavaScript module comes after those that it imports, in one scope with them."""
+    texts: dict[str, str] = {}
+
+    def read(name: str) -> str:
+        return (files(package) / "assets" / name).read_text("utf-8")
+
+    def add(name: str) -> None:
+        text = read(name)
+        for default, imported in _IMPORT.findall(text):
+            if default:  # a style sheet, as text
+                texts[imported] = f"const {default} = {json.dumps(read(imported))};"
+            elif imported not in texts:
+                add(imported)
+        texts[name] = re.sub("(?m)^export (?!default)", "", _IMPORT.sub("", text))
+
+    for name in names:
+        add(name)
+    return Markup("\n".join(texts.values()))

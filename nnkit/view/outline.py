@@ -7,7 +7,10 @@ from functools import cached_property
 from itertools import accumulate
 
 from nnkit.errors import GraphError, suggest
-from nnkit.ir import Graph, Names, Node, Value, is_float
+from nnkit.ir import Graph, Names, Node, Value, cost, is_float
+from nnkit.ir.lowering import up_to_date
+from nnkit.ir.op import is_late
+from nnkit.shapes import Size
 from nnkit.view.grouping import nest
 from nnkit.view.parts import Group, Item
 
@@ -33,6 +36,20 @@ class Outline:
 
     def __contains__(self, name: object) -> bool:
         return name in self._named
+
+    @cached_property
+    def lowered(self) -> Graph:
+        """The graph in core ops. That is the graph itself, unless it has its file's own."""
+        return up_to_date(self.graph) if any(map(is_late, self.graph.nodes)) else self.graph
+
+    @cached_property
+    def pieces(self) -> dict[Node, list[Node]]:
+        return {} if self.lowered is self.graph else cost.pieces(self.graph, self.lowered)
+
+    def flops(self, node: Node) -> Size | None:
+        """None where the op is unknown, or only a run can tell."""
+        pieces = self.pieces.get(node, [node])
+        return None if any(map(is_late, pieces)) else sum(map(cost.flops, pieces))
 
     @cached_property
     def _named(self) -> dict[str, Item | Group]:

@@ -10,6 +10,7 @@ import base64
 import gzip
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,7 @@ from nnkit.view.picture import Picture, lay_out_together
 STYLES = "graph.css", "page.css", "viewer.css"
 # How much of what is folded away is carried along, to be opened without a kernel.
 BOXES_IN_A_FILE, BOXES_IN_AN_OUTPUT, BOXES_IN_A_STEP = 6000, 1400, 120
-_SAMPLES = 2048  # of each weight, for its histogram
+_ELEMENTS_IN_A_FILE, _ELEMENTS_IN_AN_OUTPUT = 256, 32  # of each weight
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,22 @@ class Slide:
     title: str = ""
     caption: Markup = field(default_factory=Markup)
     boxes: int = BOXES_IN_AN_OUTPUT  # with none, nothing more is laid out than the picture itself
+    number: int | None = None  # of the step in its history
 
 
 def viewer(picture: Picture) -> Markup:
     return slideshow([Slide(picture)])
 
 
-def slideshow(slides: Sequence[Slide], start: int = 0) -> Markup:
+def slideshow(slides: Sequence[Slide], start: int = 0, side_by_side: bool = False) -> Markup:
+    """Slides that follow each other, or else that show one model in several ways."""
     books = [list(slide.picture.with_insides(slide.boxes)) for slide in slides]
     wides = [slide.picture.widened() if slide.boxes else None for slide in slides]
-    lay_out_together([picture for book in books for picture in book] + [wide for wide in wides if wide])
-    scenes = json.dumps(list(map(_scene, slides, books, wides)), separators=(",", ":"))
+    pictures = [picture for book in books for picture in book] + [wide for wide in wides if wide]
+    with ThreadPoolExecutor(1) as beside:  # Graphviz is another process, so the texts are written meanwhile
+        texts = beside.map(_details, slides, books)
+        lay_out_together(pictures)
+    scenes = json.dumps(list(map(_scene, slides, books, wides, texts)), separators=(",", ":"))
     cover = slides[start].picture
     return tag(
         "div",
@@ -49,34 +55,48 @@ def slideshow(slides: Sequence[Slide], start: int = 0) -> Markup:
         style=f"max-height:{cover.height}px;overflow:auto",
         data_height=cover.height,
         data_start=start,
+        data_tabs="" if side_by_side else None,
         data_scenes=Markup(base64.b64encode(gzip.compress(scenes.encode(), 6, mtime=0)).decode()),
     )
 
 
-def _scene(slide: Slide, book: list[Picture], wide: Picture | None) -> dict[str, Any]:
-    first = slide.picture
-    drawn = [box.part for picture in book for box in picture.diagram.boxes]
-    drawn += [group for picture in book for group, _ in picture.layout.frames]
+def _details(slide: Slide, book: list[Picture]) -> dict[int, Markup]:
+    """Those of all parts where there is room, and else of the parts that are drawn."""
+    parts = slide.picture.outline.parts
+    if len(parts) > slide.boxes:
+        boxes = [box for picture in book for box in picture.diagram.boxes]
+        parts = list(dict.fromkeys(part for box in boxes for part in (box.part, *box.frames)))
+    most = _ELEMENTS_IN_A_FILE if slide.boxes >= BOXES_IN_A_FILE else _ELEMENTS_IN_AN_OUTPUT
+    return {part.id: slide.picture.details(part, most) for part in parts}
+
+
+def _scene(slide: Slide, book: list[Picture], wide: Picture | None, details: dict[int, Markup]) -> Any:
     return {
         "step": slide.title,
+        "number": slide.number,
         "caption": slide.caption,
-        "color": first.color,
-        "index": first.index(),
-        "pages": list(map(_page, book)),
-        "wide": wide and _page(wide),
-        "details": {part.id: first.details(part, _SAMPLES) for part in dict.fromkeys(drawn)},
+        "color": slide.picture.color,
+        "index": slide.picture.index(),
+        "pages": [_page(picture, picture is slide.picture) for picture in book],
+        "wide": wide and _page(wide, False),
+        "details": details,
     }
 
 
-def _page(picture: Picture) -> dict[str, Any]:
-    return picture.page() | {"coats": {color: picture.coats(color) for color in picture.colorings}}
+def _page(picture: Picture, is_first: bool) -> dict[str, Any]:
+    return picture.page(is_first) | {"coats": {color: picture.coats(color) for color in picture.colorings}}
+
+
+def figure(svg: str, description: str) -> Markup:
+    """A drawn graph among text. It scrolls rather than shrinks, and zooms where scripts may run."""
+    return tag("div", "nk-zoom", image(svg, description, "nk-figure nk-sheet"))
 
 
 def output(content: Markup) -> Markup:
     """Content with the styles, and if need be the script, that it depends on."""
-    if "data-scenes=" not in content:
+    if "data-scenes=" not in content and '"nk-zoom"' not in content:
         return block(tag("style", "", asset("page.css")), content)
-    script = Markup(f"(() => {{\n{asset('viewer.js', 'still.js')}}})();")
+    script = Markup(f"(() => {{\n{asset('still.js')}}})();")
     return block(tag("style", "", asset(*STYLES)), content, tag("script", "", script))
 
 

@@ -12,18 +12,19 @@ from typing import Any
 
 from nnkit.ir import Drawable
 from nnkit.view import folding, svg
+from nnkit.view.about import about
 from nnkit.view.bands import rank_heights
 from nnkit.view.colors import Coloring
-from nnkit.view.details import details
+from nnkit.view.details import Details
 from nnkit.view.diagram import Choices, Diagram
 from nnkit.view.dot import dot_text
 from nnkit.view.labels import clip, count
 from nnkit.view.layout import Layout, lay_out
-from nnkit.view.markup import Markup, tag
+from nnkit.view.markup import Markup
 from nnkit.view.outline import Outline
 from nnkit.view.parts import Group, Item
 
-_LEGEND_WIDTH = 680
+_LONGEST_NAME = 4000
 _COLUMN_LINES, _MOST_COLUMNS = 34, 6
 
 
@@ -83,11 +84,12 @@ class Picture(Drawable):
             self.choosing(columns=columns) if self.choices.columns == 1 < columns <= _MOST_COLUMNS else None
         )
 
-    def details(self, part: Item | Group, sample: int = 65536) -> Markup:
-        return details(part, self.choices.sizes, self.colorings, self.choices.overlay, sample)
+    def details(self, part: Item | Group, most: int = 1024) -> Markup:
+        """What a click on a part shows, with at most `most` elements of each weight."""
+        return Details(self.outline, self.choices.sizes, self.colorings, self.choices.overlay, most).of(part)
 
-    def page(self) -> dict[str, Any]:
-        """What the viewer needs to show this picture, colours apart."""
+    def page(self, is_first: bool = True) -> dict[str, Any]:
+        """What the viewer needs to show this picture, colours apart. It keeps the first's properties."""
         layout = self.layout
         return {
             "svg": svg.drawing(layout),
@@ -96,21 +98,34 @@ class Picture(Drawable):
             "root": self.root.id,
             "title": self.title,
             "focus": self.diagram.focus and self.diagram.focus.part.id,
+            "about": about(self.outline) if is_first else None,
         }
 
     def coats(self, color: str) -> dict[str, Any]:
         """One colouring, for the viewer: the legend, and the colour layer of each box."""
         paint = self.colorings[color].paint(self.diagram.boxes)
-        key, height = svg.legend(paint, _LEGEND_WIDTH)
         return {
-            "legend": tag("svg", "nk-graph", key, width=_LEGEND_WIDTH, height=height),
+            "legend": svg.flowing_legend(paint),
             "boxes": [svg.coat(paint.swatches.get(box), area) for box, area in self.layout.boxes.items()],
         }
 
     def index(self) -> list[list[Any]]:
-        """For the viewer's search, by id: each part's name, kind, other words and parent."""
+        """For the viewer, by id: each part's name, kind, other names, parent, and label or stand-in.
+
+        A group has a label. A node that is not shown has the id of the nearest reader that is.
+        """
+        stand_ins: dict[Item, int | None] = {}
+        for item in reversed(self.outline.items):
+            if not self.choices.shows(item):
+                near = (stand_ins.get(reader, reader.id) for reader, _ in item.readers)
+                stand_ins[item] = next(filter(None, near), None)
         return [
-            [clip(part.name, 120, keep_end=True), *_words(part), part.parent and part.parent.id]
+            [
+                clip(part.name, _LONGEST_NAME),
+                *_words(part),
+                part.parent and part.parent.id,
+                clip(part.label, 60) if isinstance(part, Group) else stand_ins.get(part),
+            ]
             for part in self.outline.parts
         ]
 
@@ -134,10 +149,12 @@ def lay_out_together(pictures: Sequence[Picture]) -> None:
         vars(picture)["layout"] = layout
 
 
-def _words(part: Item | Group) -> tuple[str, str]:
+def _words(part: Item | Group) -> tuple[str, list[str]]:
+    """A part's kind, and the other names that find it: its results, its weights and its origins."""
     if isinstance(part, Group):
-        return "group", ""
-    if part.node is None:
-        return part.kind, ""
-    results = [value.name for value in part.node.outputs[:4] if not value.name.startswith(part.name)]
-    return clip(part.node.op, 60), clip(" ".join(results), 120)
+        return "group", []
+    if (node := part.node) is None:
+        return part.kind, []
+    values = (*node.outputs, *(value for value in node.inputs if value.is_constant))
+    names = dict.fromkeys([*(value.name for value in values), *(origin.name for origin in node.origins)])
+    return clip(node.op, 60), [clip(name, _LONGEST_NAME) for name in names if name not in ("", part.name)]

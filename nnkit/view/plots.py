@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     from nnkit.diagnose import Row
     from nnkit.runtime import Arena, Event
 
-_INK, _WIDTH = "#1b2330", 8.4
+_INK = "#757c88"  # a plot has no paper of its own, and this can be read on white and on black
+_DARK_INK, _WIDTH = "#1b2330", 8.4
 _MOST_PIXELS = 256
 _SHORTEST_STUMP = 9  # characters; less of a name than this tells nothing
 
@@ -135,10 +137,9 @@ def _boxes(
 ) -> None:
     """Rectangles, named where there is room. The axes span `across`, and a line of text is `line` tall."""
     corners = [[(x, y), (x + w, y), (x + w, y + h), (x, y + h)] for x, y, w, h, _ in boxes]
-    axes.add_collection(
-        PolyCollection(corners, facecolors=[(color, alpha)], edgecolors=color, linewidths=0.6)
-    )
-    look = {"ha": "center", "va": "center", "size": 8, "color": _INK, "parse_math": False}
+    tint = 1 - alpha * (1 - np.array(to_rgb(color)))  # opaque, so that its label can be read on any page
+    axes.add_collection(PolyCollection(corners, facecolors=[tint], edgecolors=color, linewidths=0.6))
+    look = {"ha": "center", "va": "center", "size": 8, "color": _DARK_INK, "parse_math": False}
     for x, y, width, height, name in boxes:
         room = int(105 * width / across)
         if room >= min(len(name), _SHORTEST_STUMP) and height >= line:
@@ -146,7 +147,7 @@ def _boxes(
 
 
 def _axes(width: float, height: float) -> Any:
-    axes = Figure((width, height), facecolor="white", layout="constrained").add_subplot(facecolor="white")
+    axes = Figure((width, height), layout="constrained").add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
     axes.tick_params(which="both", color=GREY, labelcolor=_INK, labelsize=8.5)
@@ -179,5 +180,5 @@ def _text(name: str) -> str:
 def _image(axes: Any, description: str) -> Markup:
     out = io.StringIO()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a glyph that the font lacks
-        axes.figure.savefig(out, format="svg", facecolor="white", metadata={"Date": None})
+        axes.figure.savefig(out, format="svg", transparent=True, metadata={"Date": None})
     return image(out.getvalue(), description)

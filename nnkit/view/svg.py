@@ -76,6 +76,16 @@ def legend(paint: Paint, width: float) -> tuple[Markup, int]:
     return join(parts), y + _LEGEND_ROW if x else 0
 
 
+def flowing_legend(paint: Paint) -> Markup:
+    """The same key for the viewer, as HTML that wraps to any width."""
+
+    def entry(swatch: Swatch) -> Markup:
+        square = tag("rect", "", x=0.5, y=0.5, width=12, height=12, rx=3, **_fill(swatch))
+        return tag("span", "", tag("svg", "", square, width=13, height=13), swatch.note)
+
+    return join(tag("span", "", paint.caption) if paint.caption else None, map(entry, paint.legend))
+
+
 def coat(swatch: Swatch | None, area: Rectangle) -> Markup:
     """The colour of one box, and its note."""
     if swatch is None:

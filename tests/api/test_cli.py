@@ -3,6 +3,7 @@ import pytest
 
 from nnkit.cli import main
 from tests.support.models import onnx_runtime
+from tests.support.pictures import onnx_file, shapes
 
 TEXT = """<ir_version: 8, opset_import: ["" : 18]>
 net (float[N, 4] x) => (float[N, 4] y) { a = Identity(x)  b = Relu(a)  y = Relu(b) }
@@ -40,3 +41,28 @@ def test_exit_codes(capsys, tmp_path):
     assert "Swirl" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="2"):
         main(["bench", "net.onnxtxt", "--size", "N"])
+
+
+def test_show_draws_the_files_own_ops_unless_asked_to_lower(tmp_path):
+    for options, ops in (([], ["Identity", "Relu", "Relu"]), (["--lower"], ["identity", "relu", "relu"])):
+        assert main(["show", "net.onnxtxt", "-o", "net.svg", *options]) == 0
+        drawn = shapes((tmp_path / "net.svg").read_text("utf-8"), "nk-node")
+        assert [lines[0].split()[0] for lines in drawn] == ops
+
+
+def test_show_draws_a_model_with_problems_and_prints_them(capsys, tmp_path):
+    (tmp_path / "odd.onnxtxt").write_text(TEXT.replace("Identity", "Swirl"))
+    assert main(["show", "odd.onnxtxt"]) == 1
+    assert "Unknown op onnx.Swirl" in capsys.readouterr().err
+    assert (tmp_path / "odd.html").exists()
+
+
+def test_show_never_writes_over_a_model(capsys, tmp_path):
+    model = onnx_file(tmp_path)
+    content = model.read_bytes()
+    with pytest.raises(SystemExit, match="2"):
+        main(["show", "model.onnx", "-o", "model.onnx"])
+    (tmp_path / "model.html").symlink_to(model)
+    assert main(["show", "model.onnx"]) == 1
+    assert "is the model itself" in capsys.readouterr().err
+    assert model.read_bytes() == content

@@ -8,6 +8,8 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
 from nnkit.ir import Builder, Type, Value, emit
 from nnkit.ir.parser import parse_example
@@ -103,3 +105,37 @@ class Page(HTMLParser):
 
 def shown(subject):
     return Page(subject._repr_mimebundle_()["text/html"])
+
+
+def onnx_file(folder):
+    """A model as an exporter writes it: with scopes, properties, shape arithmetic and one outlying weight."""
+    weights = np.random.default_rng(0).standard_normal((40, 30, 5, 5), np.float32) / 10
+    weights[17, 3, 2, 1] = 7.91
+    constants = {"stem.weight": weights, "stem.bias": np.arange(40, dtype=np.float32) / 7}
+    constants |= {"zero": np.array([0]), "rest": np.array([-1])}
+
+    def node(name, *inputs, **attributes):
+        op = name.rpartition("/")[2]
+        return helper.make_node(op, inputs, [f"{name}_output_0"], name, **attributes)
+
+    nodes = [
+        node("/stem/Conv", "x", "stem.weight", "stem.bias"),
+        node("/stem/LeakyRelu", "/stem/Conv_output_0", alpha=0.123456),
+        node("/head/Shape", "/stem/LeakyRelu_output_0"),
+        node("/head/Gather", "/head/Shape_output_0", "zero"),
+        node("/head/Concat", "/head/Gather_output_0", "rest", axis=0),
+        node("/head/Reshape", "/stem/LeakyRelu_output_0", "/head/Concat_output_0"),
+        node("/head/Softmax", "/head/Reshape_output_0"),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "main",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", 30, 8, 8])],
+        [helper.make_tensor_value_info("/head/Softmax_output_0", onnx.TensorProto.FLOAT, ["batch", 640])],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    opsets = [helper.make_opsetid("", 17)]
+    model = helper.make_model(graph, opset_imports=opsets, producer_name="kiln", producer_version="2.5")
+    helper.set_model_props(model, {"labels": "cat, <dog>"})
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"

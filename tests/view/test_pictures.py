@@ -186,7 +186,6 @@ def test_details_hold_weight_statistics():
     picture, weights = net().draw(), net().constants["w"]
     text = Page(picture.details(picture.outline.find("features"))).text
     assert f"{weights.min():.3g} to {weights.max():.3g}, mean {weights.mean():.3g}" in text
-    assert "from 50 samples" in Page(picture.details(picture.outline.find("features"), sample=50)).text
 
 
 @pytest.mark.parametrize(

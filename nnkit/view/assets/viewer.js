@@ -1,78 +1,97 @@
-// Pan, zoom, search and selection for a drawn graph. Saved outputs, reports and the widget all use it.
+// A drawn graph with its bar, details and legend. Saved outputs, reports and the workbench all use it.
 // `host` supplies the rest: select(id), open(id), reveal(id), color(name), and optionally back() and dim(...).
-// Markup arrives escaped from Python; names are only ever set as text.
+// `index` has, for each id, the part's [name, kind, other names, parent, label or stand-in].
 
-function element(name, className = "", properties = {}, ...children) {
-  const made = Object.assign(document.createElement(name), { className }, properties);
-  made.append(...children);
-  return made;
-}
+import { Camera } from "./camera.js";
+import { dimAt } from "./dims.js";
+import { button, element, fullScreenButton, linkTo } from "./dom.js";
+import { downloadPicture } from "./download.js";
+import { followClicks, followPointers, followWheel } from "./gestures.js";
+import { followKeys, keysHelp } from "./keys.js";
+import { Search } from "./search.js";
 
-function button(text, title, onclick) {
-  return element("button", "", { type: "button", title, onclick }, text);
-}
-
-const LEGIBLE = 0.7; // the least scale at which a picture opens whole
-
-class Viewer {
+export class Viewer extends Camera {
   constructor(host, height) {
+    super(element("div", "", { innerHTML: '<svg class="nk-graph"></svg>' }).firstChild);
     this.host = host;
     this.index = [];
     this.selected = null;
-    this.view = { x: 0, y: 0, scale: 1 };
-    this.canvas = element("div", "nk-canvas", { tabIndex: 0, innerHTML: '<svg class="nk-graph"></svg>' });
-    this.world = this.canvas.firstChild;
+    this.search = new Search(this);
+    this.details = element("div", "nk-details", { hidden: true });
+    this.legend = element("div", "nk-legend");
+    this.bar = this.buildBar();
+    const stage = element("div", "nk-stage", {}, this.canvas, this.details, this.search.list);
+    // Any click inside keeps the focus inside, where a notebook does not take the keys for commands.
+    this.root = element("div", "nk-viewer", { tabIndex: -1 }, this.bar, stage, this.legend);
+    this.root.style.setProperty("--nk-height", `${height}px`);
+    this.root.addEventListener("click", (event) => this.followLink(event.target.closest("[data-go]")));
+    this.root.addEventListener("fullscreenchange", () => this.start());
+    this.canvas.setAttribute("aria-label", "The graph. Press ? for its keys.");
+    followPointers(this);
+    followWheel(this);
+    followKeys(this);
+    followClicks(
+      stage,
+      this.canvas,
+      (event) => this.click(event),
+      () => this.open(this.clicked),
+    );
+  }
+
+  buildBar() {
     this.back = Object.assign(
-      button("‹ Back", "Leave this group", () => host.back()),
+      button("‹ Back", "Leave this group", () => this.leave()),
       { hidden: true },
     );
     this.where = element("span", "nk-where");
-    this.search = element("input", "", {
-      type: "search",
-      placeholder: "Find a node",
-      ariaLabel: "Find a node",
-    });
     this.colors = element("select", "", {
       title: "Colour by",
-      onchange: () => host.color(this.colors.value),
+      onchange: () => this.host.color(this.colors.value),
     });
-    this.hits = element("div", "nk-hits", { hidden: true });
-    this.details = element("div", "nk-details", { hidden: true });
-    this.legend = element("div", "nk-legend");
-    this.bar = element(
+    const choices = [
+      button("Model properties", "i", () => this.describe(this.about)),
+      button("Save as SVG", "", () => downloadPicture(this, "svg")),
+      button("Save as PNG", "", () => downloadPicture(this, "png")),
+      button("Keys", "?", () => this.describe(keysHelp())),
+    ];
+    const list = element(
       "div",
-      "nk-bar",
-      {},
-      this.back,
-      this.where,
-      this.search,
-      this.colors,
-      button("−", "Zoom out", () => this.zoom(1 / 1.3)),
-      button("+", "Zoom in", () => this.zoom(1.3)),
-      button("Fit", "Show the whole graph", () => this.fit()),
-      button("Full", "Full screen", () =>
-        document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen(),
-      ),
+      "",
+      { onclick: () => this.canvas.focus({ preventScroll: true }) },
+      ...choices,
     );
-    const stage = element("div", "nk-stage", {}, this.canvas, this.details, this.hits);
-    this.root = element("div", "nk-viewer", {}, this.bar, stage, this.legend);
-    this.root.style.setProperty("--nk-height", `${height}px`);
-    this.root.onfullscreenchange = () => this.start();
-    this.listen();
+    const menu = element("details", "nk-menu", {}, element("summary", "", { title: "More" }, "⋯"), list);
+    menu.addEventListener("focusout", (event) => {
+      menu.open &&= menu.contains(event.relatedTarget);
+    });
+    list.addEventListener("mousedown", (event) => event.preventDefault());
+    const full = fullScreenButton(() => this.root.closest(".nk-player") ?? this.root);
+    const { input, count } = this.search;
+    const tools = element(
+      "div",
+      "nk-tools",
+      {},
+      input,
+      count,
+      this.colors,
+      ...this.zoomButtons(),
+      full,
+      menu,
+    );
+    return element("div", "nk-bar", {}, element("div", "nk-place", {}, this.back, this.where), tools);
   }
 
   // Showing
 
   show(page, keepView = false) {
     this.page = page;
+    this.about = page.about ?? this.about;
     this.world.innerHTML = page.svg;
     this.world.setAttribute("viewBox", `0 0 ${page.width} ${page.height}`);
-    this.world.style.width = `${page.width}px`;
-    this.where.textContent = this.where.title = page.title;
-    this.placed &&= keepView;
-    this.fitted = false;
+    const crumbs = this.ancestors(page.root).flatMap((id) => [linkTo(id, this.index[id][4]), "›"]);
+    this.refill(this.where, ...crumbs, element("span", "", { title: page.title }, page.title));
     this.light();
-    this.resized();
+    this.look(page, keepView);
   }
 
   paint(coats, color, choices) {
@@ -83,17 +102,26 @@ class Viewer {
   }
 
   describe(html, ...buttons) {
-    this.details.hidden = !html;
-    this.details.innerHTML = html ?? "";
-    this.details.prepend(
-      button("×", "Close", () => this.host.select(null)),
+    const head = element(
+      "div",
+      "nk-actions",
+      {},
       ...buttons,
+      button("×", "Close", () => this.close()),
     );
+    const isSame = html === this.described;
+    const { scrollTop } = this.details;
+    this.described = html;
+    this.refill(this.details, head, element("div", "", { innerHTML: html ?? "" }));
+    this.details.hidden = !html;
+    this.details.scrollTop = isSame ? scrollTop : 0;
     this.resized();
   }
 
-  drawn(id) {
-    return this.world.querySelector(`[data-id="${id}"]:not(.nk-port)`);
+  // If the focus went with the old content, the next key would be the notebook's.
+  refill(part, ...content) {
+    if (part.matches(":focus-within")) this.canvas.focus({ preventScroll: true });
+    part.replaceChildren(...content);
   }
 
   select(id) {
@@ -111,188 +139,80 @@ class Viewer {
     }
   }
 
-  // Moving
+  // Finding
 
-  resized() {
-    const width = this.canvas.clientWidth;
-    if (!width || !this.page) return;
-    if (!this.placed) this.start();
-    else if (this.fitted) this.fit();
-    else this.move(this.view.x + (width - this.width) / 2, this.view.y);
-    this.width = width;
-    this.placed = true;
-  }
-
-  // Large enough to read: the whole graph if it fits, and else its first mark or its top.
-  start() {
-    if (this.fit() >= LEGIBLE) return;
-    const { clientWidth: width, clientHeight: height } = this.canvas;
-    const scale = Math.max(0.75, Math.min(0.84 * this.largest(), (width - 24) / this.page.width));
-    this.move((width - this.page.width * scale) / 2, 14, scale);
-    if (this.page.width * scale > width) {
-      const areas = [...this.world.querySelectorAll(".nk-box")]
-        .map((box) => this.area(box))
-        .filter((area) => area.y < height);
-      const middle = areas.reduce((sum, area) => sum + area.x + area.width / 2, 0) / areas.length;
-      this.move(this.view.x + width / 2 - middle, 14);
-    }
-    this.bringIntoView(this.marked());
+  drawn(id) {
+    return this.world.querySelector(`[data-id="${id}"]:not(.nk-port)`);
   }
 
   marked() {
     return this.world.querySelector(`.nk-box[data-id="${this.page?.focus}"]`);
   }
 
-  area(shape) {
-    const inner = shape.getBoundingClientRect();
-    const outer = this.canvas.getBoundingClientRect();
-    return new DOMRect(inner.x - outer.x, inner.y - outer.y, inner.width, inner.height);
+  // The groups around a part, outermost first.
+  ancestors(id) {
+    const parent = this.index[id]?.[3] ?? null;
+    return parent === null ? [] : [...this.ancestors(parent), parent];
   }
 
-  bringIntoView(shape) {
-    if (!shape) return;
-    if (this.view.scale < 0.6) this.zoom(1 / this.view.scale);
-    const { left, right, top, bottom } = this.area(shape);
-    const shift = (low, high, room) =>
-      low >= 0 && high <= room ? 0 : Math.max((room - low - high) / 2, 14 - low);
-    const { clientWidth: width, clientHeight: height } = this.canvas;
-    const lowest = Math.min(14, height - 14 - this.page.height * this.view.scale); // no blank below the graph
-    const down = shift(top, bottom, height);
-    this.move(
-      this.view.x + shift(left, right, width),
-      down ? Math.min(14, Math.max(lowest, this.view.y + down)) : this.view.y,
-    );
+  // Moving
+
+  // A picture that is too wide opens on the boxes at its top, and any picture on its first mark.
+  start() {
+    super.start();
+    if (this.fitted) return;
+    const { width, height } = this.room;
+    if (this.page.width * this.view.scale > width) {
+      const areas = [...this.world.querySelectorAll(".nk-box")].map((box) => this.area(box));
+      const middles = areas.filter((area) => area.y < height).map((area) => area.x + area.width / 2);
+      this.pan(width / 2 - middles.sort((a, b) => a - b)[middles.length >> 1] || 0, 0);
+    }
+    this.bringIntoView(this.marked());
   }
 
-  // On a whole screen, text may grow, to be read from the back of a room.
-  largest() {
-    return Math.max(1.1, this.canvas.clientHeight / 600);
+  giveWay() {
+    super.giveWay();
+    const shape = this.drawn(this.selected);
+    if (shape?.matches(".nk-box")) this.keepInView(shape);
   }
 
-  scaleToFit({ width, height }) {
-    return Math.min(
-      this.largest(),
-      (this.canvas.clientWidth - 24) / width,
-      (this.canvas.clientHeight - 24) / height,
-    );
-  }
-
-  fit() {
-    const { clientWidth: width, clientHeight: height } = this.canvas;
-    const scale = this.scaleToFit(this.page);
-    this.move((width - this.page.width * scale) / 2, (height - this.page.height * scale) / 2, scale);
-    this.fitted = true;
-    return scale;
-  }
-
-  zoom(factor, x = this.canvas.clientWidth / 2, y = this.canvas.clientHeight / 2) {
-    const { view } = this;
-    const scale = Math.min(4, Math.max(0.005, view.scale * factor));
-    this.move(x - ((x - view.x) * scale) / view.scale, y - ((y - view.y) * scale) / view.scale, scale);
-  }
-
-  move(x, y, scale = this.view.scale) {
-    this.view = { x, y, scale };
-    this.fitted = false;
-    this.world.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
-  }
-
-  // Input
-
-  listen() {
-    const { canvas } = this;
-    new ResizeObserver(() => this.resized()).observe(canvas);
-    let dragged = 0;
-    canvas.onpointerdown = () => (dragged = 0);
-    canvas.onpointermove = (event) => {
-      if (event.buttons !== 1 || !(event.movementX || event.movementY)) return;
-      dragged += Math.abs(event.movementX) + Math.abs(event.movementY);
-      if (dragged > 4) canvas.setPointerCapture(event.pointerId);
-      this.move(this.view.x + event.movementX, this.view.y + event.movementY);
-    };
-    canvas.onclick = (event) => dragged <= 4 && this.click(event);
-    // The wheel scrolls the notebook until the picture has been clicked.
-    canvas.addEventListener(
-      "wheel",
-      (event) => {
-        const zooming = event.ctrlKey || event.metaKey;
-        if (!zooming && document.activeElement !== canvas) return;
-        event.preventDefault();
-        const { x, y } = canvas.getBoundingClientRect();
-        if (zooming)
-          this.zoom(
-            Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 120),
-            event.clientX - x,
-            event.clientY - y,
-          );
-        else this.move(this.view.x - event.deltaX, this.view.y - event.deltaY);
-      },
-      { passive: false },
-    );
-    canvas.onkeydown = (event) => {
-      const pan = (x, y) => () => this.move(this.view.x + x, this.view.y + y);
-      const action = {
-        ArrowUp: pan(0, 80),
-        ArrowDown: pan(0, -80),
-        ArrowLeft: pan(80, 0),
-        ArrowRight: pan(-80, 0),
-        "+": () => this.zoom(1.3),
-        "-": () => this.zoom(1 / 1.3),
-        f: () => this.fit(),
-        "/": () => this.search.focus(),
-      }[event.key];
-      if (!action || event.ctrlKey || event.metaKey) return;
-      event.preventDefault();
-      event.stopPropagation();
-      action();
-    };
-    canvas.dataset.lmSuppressShortcuts = "true";
-    this.search.oninput = this.search.onfocus = () => this.find();
-    this.search.onblur = () => (this.hits.hidden = true);
-    this.search.onkeydown = (event) => event.key === "Enter" && this.hits.firstChild?.onmousedown?.();
-  }
+  // Acting
 
   click(event) {
-    // The first click may open the details and shift the picture, so the second counts for the same box.
-    if (event.detail === 2) return this.index[this.clicked]?.[1] === "group" && this.host.open(this.clicked);
-    const edge = event.target.closest(".nk-edge");
-    const id = edge ? edge.dataset.ends.split(" ")[0] : event.target.closest("[data-id]")?.dataset.id;
-    const insideFrame = event.target.matches(".nk-frame rect");
+    const { target } = event;
+    const edge = target.closest(".nk-edge");
+    const id = edge ? edge.dataset.ends.split(" ")[0] : target.closest("[data-id]")?.dataset.id;
     this.clicked = id === undefined || edge ? null : Number(id);
-    if (edge && event.target.matches("text") && this.host.dim) return this.clickDim(edge, event);
-    this.host.select(id === undefined || insideFrame ? null : Number(id));
+    if (edge && target.matches("text") && this.host.dim) this.host.dim(...dimAt(event));
+    else this.host.select(id === undefined || target.matches(".nk-frame rect") ? null : Number(id));
   }
 
-  // Which axis of a label such as f32[batch, min(seq, 512)] was hit.
-  clickDim(edge, { target, clientX, clientY }) {
-    const point = new DOMPoint(clientX, clientY).matrixTransform(target.getScreenCTM().inverse());
-    let before = target.textContent.slice(0, Math.max(target.getCharNumAtPosition(point), 0));
-    while (/\([^()]*\)/.test(before)) before = before.replace(/\([^()]*\)/, "");
-    const axis = before.replace(/(?<=\[.*)\(.*/, "").split(",").length - 1;
-    this.host.dim(Number(edge.dataset.edge), [...edge.querySelectorAll("text")].indexOf(target), axis);
+  followLink(link) {
+    if (!link) return;
+    const id = Number(link.dataset.go);
+    if (link.parentElement === this.where && this.host.back) this.host.open(id);
+    else this.host.reveal(id);
   }
 
-  find() {
-    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = [];
-    this.index.forEach(([name, kind, more], id) => {
-      const text = `${kind} ${name} ${more}`.toLowerCase();
-      if (id && words.length && words.every((word) => text.includes(word))) found.push({ id, name, kind });
-    });
-    const exact = ({ name, kind }) => 2 * (name === this.search.value) + (kind === this.search.value);
-    const rows = found
-      .sort((a, b) => exact(b) - exact(a))
-      .slice(0, 50)
-      .map(({ id, name, kind }) => {
-        const onmousedown = () => {
-          this.hits.hidden = true;
-          this.host.reveal(id);
-        };
-        return element("div", "", { onmousedown }, element("b", "", {}, kind), name);
-      });
-    const rest =
-      found.length > 50 ? `and ${found.length - 50} more` : found.length ? "" : "Nothing has that name.";
-    this.hits.replaceChildren(...rows, ...(rest ? [element("div", "nk-dim", {}, rest)] : []));
-    this.hits.hidden = !words.length;
+  // A port leads out of the picture, to the node at its other end.
+  open(id) {
+    if (this.index[id]?.[1] === "group") this.host.open(id);
+    else if (this.index[id] && !this.drawn(id)) this.host.reveal(id);
+  }
+
+  // A host without pages unfolds groups in place, so there the frame around the selection is folded.
+  leave() {
+    this.canvas.focus({ preventScroll: true });
+    if (this.host.back) return this.host.back();
+    const around = [...this.ancestors(this.selected), this.selected];
+    const frame = around.findLast((id) => this.drawn(id)?.matches(".nk-frame"));
+    if (frame === undefined) return;
+    this.host.select(frame);
+    this.host.open(frame);
+  }
+
+  close() {
+    this.describe(null);
+    this.host.select(null);
   }
 }
