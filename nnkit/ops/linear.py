@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -149,17 +150,18 @@ def attention(
     scale: float,
     fill: float,
     zero_nans: bool,
+    multiply: Callable[..., Array] = matmul,
 ) -> Array:
     """`softmax(q @ kᵀ * scale + mask) @ v`, on the last two axes. The mask may be left out.
 
     A boolean mask is not added: where it is false, the score is `fill`. `zero_nans` turns NaN weights into
     0, as for a query from which every key is masked.
     """
-    scores = matmul(xp, q, xp.swapaxes(k, -1, -2)) * scale
+    scores = multiply(xp, q, xp.swapaxes(k, -1, -2)) * scale
     if mask is not None:
         scores = (
             xp.where(mask, scores, np.asarray(fill, scores.dtype)) if mask.dtype == bool else scores + mask
         )
     weights = softmax(xp, scores, axis=-1)
     weights = xp.where(xp.isnan(weights), 0, weights) if zero_nans else weights
-    return matmul(xp, weights.astype(v.dtype), v)
+    return multiply(xp, weights.astype(v.dtype), v)

@@ -43,7 +43,8 @@ def test_index_out_of_range_is_an_error_or_nan():
     f = nk.to_jax(nk.parse(LOOKUP, constants={"table": x}))
     with pytest.raises(nk.NNKitError, match="index 3"):
         f(np.array([3]))
-    assert np.isnan(jax.jit(f)(np.array([3]))[0]).all()
+    rows, wide = jax.jit(f)(np.array([3]))
+    assert np.isnan(rows).all() and np.asarray(wide).tolist() == [-(2**63)]
 
 
 @jax.custom_vjp
@@ -130,3 +131,10 @@ def test_a_sum_over_a_product_with_one_repeated_number_is_right_under_the_caller
     layer = nk.to_jax(nk.optimize(nk.trace(lambda x: x @ w * signs, x)))
     row_sums = jax.jit(lambda y: jax.vjp(layer, x)[1](y)[0].sum(1))
     np.testing.assert_allclose(row_sums(x), 200 * x.sum(1), atol=0.02)
+
+
+def test_attention_over_keys_of_one_repeated_number_is_right_under_the_callers_jit():
+    graph = nk.parse("""graph(q: f32[200, 200], v: f32[200, 200]) { c: f32[] = const 0.5
+      k = broadcast(c, shape=(200, 200))\n y = attention(q, k, v, scale=1.0)\n return y }""")
+    q, v = np.random.default_rng(0).standard_normal((2, 200, 200), np.float32)
+    np.testing.assert_allclose(jax.jit(nk.to_jax(graph))(q, v), np.tile(v.mean(0), (200, 1)), atol=1e-4)

@@ -50,7 +50,7 @@ def conv(channels=32, size=12, window=3, stride=1, groups=1, kind=Constant):
     ],
 )
 def test_the_conv_method_and_its_reason_are_visible(layer, hint, expected):
-    program = nk.compile(conv(**layer)[0], backend=OpenCL(conv=hint))
+    program = nk.compile(conv(**layer)[0], backend=OpenCL(conv=hint), exact=False)
     assert expected in program.placement["conv"].reason
     assert expected in program.source("conv").splitlines()[0]
     assert ("winograd_input" in program.source("conv")) == expected.startswith("method winograd")
@@ -60,7 +60,7 @@ def test_the_conv_method_and_its_reason_are_visible(layer, hint, expected):
 def test_exact_keeps_an_infinity(hint):
     graph, (x,) = conv()
     x[0, 0, 5, 5] = np.inf
-    y = nk.compile(graph, backend=OpenCL(conv=hint), exact=True)(x)
+    y = nk.compile(graph, backend=OpenCL(conv=hint))(x)
     assert np.isinf(y[0, :, 3:6, 3:6]).all()
     assert np.isfinite(y).sum() == y.size - 32 * 9
 

@@ -37,7 +37,7 @@ def one_node(op, *operands, **attrs):
 def check(op, *operands, backend="opencl", tolerance=5e-5, **attrs):
     graph, arrays = one_node(op, *operands, **attrs)
     feeds = {value.name: array for value, array in zip(graph.inputs, arrays, strict=True)}
-    results = nk.compile(graph, backend=backend, optimize=False).run(feeds).values()
+    results = nk.compile(graph, backend=backend, optimize=False, exact=False).run(feeds).values()
     for result, expected in zip(results, run_graph(Arrays(), graph, arrays), strict=True):
         if expected.dtype == np.float32:
             np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance, strict=True)

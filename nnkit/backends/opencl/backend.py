@@ -17,6 +17,8 @@ from nnkit.ops.windows import LAST
 from nnkit.passes import Rule
 from nnkit.passes.target.layout import transpose_weights_once
 
+_DIVIDING = ("div", "sqrt", "reduce_mean", "avg_pool")  # whose results may be meant to be whole
+
 
 class OpenCL(Backend):
     """Runs nodes as OpenCL kernels, on the device with this index.
@@ -43,7 +45,10 @@ class OpenCL(Backend):
     def check(self, node: Node, context: Context) -> str | None:
         if node.op not in FACTORIES:
             return f"it has no kernel for {node.op}"
-        return FACTORIES[node.op].check(node)
+        if node.op in _DIVIDING and context.exact and not self._device.divides_exactly:
+            return "the device does not round quotients and roots correctly, which only exact=False allows"
+        flushing = None if self._device.keeps_subnormals else context.flushing_refusal(node)
+        return FACTORIES[node.op].check(node) or flushing
 
     def remark(self, node: Node, context: Context) -> str:
         return str(self._method(node, context)) if node.op == "conv" else ""

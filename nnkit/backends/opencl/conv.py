@@ -68,7 +68,7 @@ def _why_not_winograd(node: Node, exact: bool) -> str | None:
         return f"it needs one group, not {node.attrs['groups']}"
     if not node.inputs[1].is_constant:
         return "it needs a constant filter"
-    return "it can turn an infinity into NaN, which exact=True forbids" if exact else None
+    return "it spreads NaNs and outliers over a tile, so it needs exact=False" if exact else None
 
 
 def _filter_last(w: Any, layout: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from nnkit.backends.opencl.pocl import name_the_cpu, require_linker
 from nnkit.backends.opencl.recipe import Source
 from nnkit.errors import LimitError, UnsupportedError
 from nnkit.ir import Array, DType
+from nnkit.ops.forks import forked_error
 
 KEPT_BUILDS = 256
 _INSTALL = "pip install pyopencl pocl-binary-distribution"
@@ -79,12 +81,17 @@ class Device:
         self.name: str = device.name
         self.lock = threading.Lock()  # a kernel's arguments are shared state, from setting them to queueing
         self.build = functools.lru_cache(KEPT_BUILDS)(self._build)
-        self._cl = cl
+        self._cl, self._process = cl, os.getpid()
         with self._reporting("be opened"):
             self._context = cl.Context([device])
             self._queue = cl.CommandQueue(self._context)
         self._largest_buffer = device.max_mem_alloc_size
         self._is_cpu = bool(device.type & cl.device_type.CPU)
+        floats = device.single_fp_config
+        self.keeps_subnormals = bool(floats & cl.device_fp_config.DENORM)
+        # Unless it is asked to round correctly, a device may give 1.9999999 for 6 / 3.
+        self.divides_exactly = bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * self.divides_exactly]
 
     def allocate(self, size: int) -> Any:
         if size > self._largest_buffer:
@@ -132,13 +139,15 @@ class Device:
 
     def _build(self, source: Source, scalar_types: tuple[type | None, ...]) -> Any:
         with self._reporting(f"build the kernel {source.kernel!r}"):
-            program = self._cl.Program(self._context, source.text).build(["-w"])
+            program = self._cl.Program(self._context, source.text).build(self._options)
         kernel = self._cl.Kernel(program, source.kernel)
         kernel.set_scalar_arg_dtypes(scalar_types)
         return kernel
 
     @contextmanager
     def _reporting(self, action: str) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise forked_error("OpenCL")
         try:
             yield
         except self._cl.Error as error:

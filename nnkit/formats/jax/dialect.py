@@ -31,6 +31,11 @@ class Equation:
     symbols: tuple[str, ...]
     x64: bool
 
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those of a node that runs the equation as it is."""
+        return {"equation": self, "sizes": tuple(map(symbol, self.symbols))}
+
     def __repr__(self) -> str:
         return f"<JAX's {self.eqn.primitive.name}>"
 
@@ -78,17 +83,18 @@ def _opaque(node: Node) -> Any:
     name = f"jax.opaque.{equation.eqn.primitive.name}"
     if name not in OPS:
         doc = "A primitive of JAX that has no core op. XLA runs it."
-        register(Op(name, "opaque", doc, _opaque_types, _run_opaque, pure=not equation.eqn.effects))
-    return emit(name, *node.inputs, equation=equation, sizes=tuple(map(symbol, equation.symbols)))
+        # A callback may be there to raise an error, so it must run only if its branch is taken.
+        register(Op(name, "opaque", doc, opaque_types, run_opaque, pure=not name.endswith("callback")))
+    return emit(name, *node.inputs, **equation.attributes)
 
 
-def _opaque_types(*inputs: Value, equation: Equation, sizes: Sequence[Size]) -> list[Type]:
+def opaque_types(*inputs: Value, equation: Equation, sizes: Sequence[Size]) -> list[Type]:
     meaning = dict(zip(equation.symbols, sizes, strict=True))
     types = [jaxprs.type_of(variable.aval) for variable in equation.eqn.outvars]
     return [Type(t.dtype, tuple(substitute(size, meaning) for size in t.shape)) for t in types]
 
 
-def _run_opaque(xp: Arrays, *arrays: Array, equation: Equation, sizes: Sequence[int]) -> tuple[Array, ...]:
+def run_opaque(xp: Arrays, *arrays: Array, equation: Equation, sizes: Sequence[int]) -> tuple[Array, ...]:
     eqn = equation.eqn
     with jax.enable_x64(equation.x64):
         operands = [jaxprs.wrap_keys(array, v.aval) for array, v in zip(arrays, eqn.invars, strict=True)]

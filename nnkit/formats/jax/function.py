@@ -12,11 +12,13 @@ import numpy as np
 
 from nnkit.errors import InputError, UnsupportedError, suggest
 from nnkit.formats.jax.derivatives import with_own_derivatives
+from nnkit.formats.jax.faults import marked
 from nnkit.formats.jax.reader import in_subgraphs
 from nnkit.formats.jax.unfused import unfused_products
 from nnkit.ir import Array, Graph, Node, Type, Value, is_float, is_late, raise_problems
 from nnkit.ir.lowering import up_to_date
 from nnkit.ops import JaxArrays, needs_host, run_graph
+from nnkit.passes.target.subnormals import at_risk
 
 # From which input on a node reads numbers that were measured or chosen, and not learned.
 _FIRST_FIXED_INPUT = {"batch_norm": 3, "quantize": 1, "dequantize": 1}
@@ -34,6 +36,12 @@ def to_jax(graph: Graph, *, seed: int | None = None) -> JaxFunction:
         )
     graph = up_to_date(graph)
     raise_problems(graph)
+    if (lost := at_risk(graph)) and jax.default_backend() != "gpu":
+        node, source = next(iter(lost.items()))
+        raise UnsupportedError(
+            f"In node {node!r}, XLA would take the subnormal number from {source} to be 0. "
+            "Use a larger number, or run the graph with nk.compile."
+        )
     return JaxFunction(graph, seed)
 
 
@@ -60,6 +68,7 @@ class JaxFunction:
             jax.enable_x64(True),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
+            self._precision(),
         ):
             inputs = [_as_array(value, array) for value, array in zip(self.graph.inputs, given, strict=True)]
             outputs = with_own_derivatives(self.graph, self._run)(self._accepted(weights), inputs)
@@ -69,6 +78,13 @@ class JaxFunction:
 
     def __repr__(self) -> str:
         return f"<JAX function of {self.graph!r}, {len(self._weights)} weights>"
+
+    def _precision(self) -> Any:
+        """What the traced function asked for, unless the caller asks for the highest."""
+        asked = self.graph.metadata.get("matmul_precision")
+        callers = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        is_raised = asked in ("high", "highest") and callers not in ("highest", "float32")
+        return jax.default_matmul_precision(asked if is_raised else callers)
 
     def _run(self, weights: Mapping[str, Array], inputs: Sequence[Array]) -> list[Array]:
         xp = JaxArrays(self._seed, tracing=True, ops=unfused_products())
@@ -81,11 +97,7 @@ class JaxFunction:
                 f"{', '.join(names[:5])}. Use nk.compile, or cut them off with nk.load(path, outputs=...)."
             ) from error
         outputs = jax.tree.map(jnp.asarray, outputs)
-        if not xp.checks:
-            return outputs
-        # Traced code cannot raise, so an index out of range gives NaN, as in jnp.take.
-        passed = xp.all_checks()
-        return jax.tree.map(lambda y: jnp.where(passed, y, np.nan) if is_float(y.dtype) else y, outputs)
+        return marked(outputs, xp.all_checks(), self.graph.name) if xp.checks else outputs
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         defaults = self.graph.defaults

@@ -30,7 +30,7 @@ def condense(graph: Graph) -> Graph:
     producers: dict[str, Node] = {}
     nodes = []
     for node in _with_functions(graph):
-        for idiom in (_kept_dims, _mean, _implicit_broadcast, _relu):
+        for idiom in (_plain_divisor, _kept_dims, _mean, _implicit_broadcast, _relu):
             node = idiom(node, producers) or node
         producers.update((value.name, node) for value in node.outputs)
         nodes.append(in_subgraphs(node, condense))
@@ -118,6 +118,18 @@ def _relu(node: Node, producers: Producers) -> Node | None:
         return None
     is_zero = _number(node.inputs[1], producers) == 0
     return _as_op(node.rewired(node.inputs[:1], node.outputs), "jax.nn.relu") if is_zero else None
+
+
+def _plain_divisor(node: Node, producers: Producers) -> Node | None:
+    """`a / where(isnan(a), a, b)` is `a / b`. `nk.to_jax` writes that to keep XLA from a reciprocal."""
+    choice = producers.get(node.inputs[1].name) if node.op == "jax.div" else None
+    if choice is None or choice.op != "jax.select_n" or len(choice.inputs) != 3:
+        return None
+    (mask, b, other), a = choice.inputs, node.inputs[0]
+    test = producers.get(mask.name)
+    if test is None or (test.op, test.inputs, other) != ("jax.ne", (a, a), a):
+        return None
+    return node.rewired((a, b), node.outputs)
 
 
 def _kept_dims(node: Node, producers: Producers) -> Node | None:

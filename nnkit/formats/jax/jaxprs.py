@@ -26,6 +26,7 @@ _CALLS = {  # primitives that only run the jaxpr in this parameter
     **dict.fromkeys(("call", "closed_call", "eval_jaxpr"), "call_jaxpr"),
     "custom_vmap_call": "call",
 }
+_PRODUCTS = ("dot_general", "conv_general_dilated")
 _PLAIN = (int, float, str, np.dtype, Dim, type(None))
 _REAL_DTYPES = {dtype for dtype in DTYPES.values() if dtype.kind != "c"}
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
@@ -167,6 +168,26 @@ def callers(eqn: Any) -> tuple[Frame, ...]:
         for code, at in frames
         if not code.co_filename.startswith(_HIDDEN_FOLDERS)
     )
+
+
+def refuse_references(eqn: Any) -> None:
+    for variable in eqn.invars:
+        type_of(variable.aval)
+
+
+def rounds_nothing(eqn: Any) -> bool:
+    """Whether an equation rounds a float to its own precision, as `nk.to_jax` does to end a fusion."""
+    if eqn.primitive.name != "reduce_precision":
+        return False
+    bits = jax.numpy.finfo(eqn.invars[0].aval.dtype)
+    return (eqn.params["exponent_bits"], eqn.params["mantissa_bits"]) == (bits.nexp, bits.nmant)
+
+
+def precisions(eqn: Any) -> set[str]:
+    """What a product asks for beyond JAX's default. A named algorithm counts as the highest."""
+    asked = eqn.params.get("precision") if eqn.primitive.name in _PRODUCTS else None
+    names = (getattr(each, "name", "") for each in (asked if type(asked) is tuple else [asked]) if each)
+    return {"high" if name == "HIGH" else "highest" for name in names if name != "DEFAULT"}
 
 
 def only_steadies(stop: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend import core
 
 from nnkit.errors import LimitError
-from nnkit.formats.jax import jaxprs
+from nnkit.formats.jax import effects, jaxprs
 from nnkit.formats.jax.dialect import Equation, source_op
 from nnkit.ir import DTYPES, Array, Graph, Names, Node, Origin, Value, map_leaves
 from nnkit.limits import MAX_NODES
@@ -46,6 +46,8 @@ class Reader:
         self.nodes: list[Node] = []
         self.callers: dict[str, Frames] = {}  # by node
         self.has_own_derivatives = False
+        self.precisions: set[str] = set()  # those that products ask for
+        self._token: Value | None = None  # of the last effect
         self._captured: dict[int, tuple[Array, Value]] = {}
 
     def value(self, name: str, variable: Any) -> Value:
@@ -76,6 +78,14 @@ class Reader:
             values.update(zip(eqn.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
+    def after_effects(self, results: Sequence[Value]) -> list[Value]:
+        """The results, of which the first needs all the effects."""
+        if self._token is None:
+            return list(results)
+        first = Value.of(self.names.fresh("%"), results[0].type)
+        self.nodes.append(Node(first.name, effects.AFTER, (results[0], self._token), (first,)))
+        return [first, *results[1:]]
+
     def distinct(self, results: Sequence[Value]) -> tuple[Value, ...]:
         """A value of its own for each result: inputs, constants and repeats go through a copy."""
         free, outputs = {value for node in self.nodes for value in node.outputs}, []
@@ -99,27 +109,35 @@ class Reader:
     ) -> Sequence[Value]:
         primitive = eqn.primitive.name
         self.has_own_derivatives |= jaxprs.has_own_derivative(eqn)
+        self.precisions.update(jaxprs.precisions(eqn))
         if inner := jaxprs.callee(eqn):
             return self.inline(inner, inputs, scope, lines)
-        if primitive in _NO_CHANGE or not eqn.outvars:
+        if primitive in _NO_CHANGE or jaxprs.rounds_nothing(eqn) or not (eqn.outvars or eqn.effects):
             return inputs[: len(eqn.outvars)]
         if len(self.nodes) >= MAX_NODES:
             raise LimitError(
                 f"The function has more than {MAX_NODES:,} steps. Use jax.lax.scan for its loops."
             )
-        if primitive == "nnkit_op":
+        equation = Equation(eqn, self.symbols, jax.enable_x64.value)
+        outputs = tuple(self.value("%", variable) for variable in eqn.outvars)
+        if eqn.effects:
+            jaxprs.refuse_references(eqn)
+            op, attrs = effects.effect_op(primitive), equation.attributes
+            inputs = [*inputs, self._token or Value.constant(self.names.fresh("token"), np.array(True))]
+            self._token = Value.of(self.names.fresh("%"), effects.TOKEN)
+            outputs = (*outputs, self._token)
+        elif primitive == "nnkit_op":
             op, attrs = jaxprs.user_op(eqn)
         else:
             op = source_op(primitive)
             inputs, attrs = self._operands(eqn, inputs, scope, lines)
-        outputs = tuple(self.value("%", variable) for variable in eqn.outvars)
         origin = Origin(op=op, source=next((frame.line for frame in lines if frame.is_users), ""))
-        notes = (Equation(eqn, self.symbols, jax.enable_x64.value),) if op.startswith("jax.") else ()
+        notes = (equation,) if op.startswith("jax.") and not eqn.effects else ()
         self.nodes.append(
             Node(outputs[0].name, op, tuple(inputs), outputs, attrs, scope, (origin,), (), notes)
         )
         self.callers[outputs[0].name] = lines
-        return outputs
+        return outputs[: len(eqn.outvars)]
 
     def _operands(self, eqn: Any, inputs: list[Value], *place: Any) -> tuple[list[Value], dict[str, Any]]:
         """A node's inputs and attributes. Control flow takes them in the order of the core's ops."""

@@ -195,7 +195,7 @@ def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
     if not labels:
         raise InputError(f"{name} returns no array, so there is nothing to compute. Return its result.")
     inputs = tuple(value for value in operands if not value.is_constant)
-    outputs = reader.distinct(reader.inline(closed, operands))
+    outputs = reader.distinct(reader.after_effects(reader.inline(closed, operands)))
     graph = prune(condense(Graph(name, inputs, tuple(reader.nodes), outputs)))
     graph = naming.with_layer_scopes(graph, reader.callers)
     graph = naming.named(graph, reader.names, dict(zip(outputs, labels, strict=True)))
@@ -203,4 +203,6 @@ def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
     captured = map(reader.capture, arrays, jaxpr.constvars)
     own = OwnDerivatives(closed, (*captured, *operands), jax.enable_x64.value)
     signature = TracedSignature(parameters, results, own if reader.has_own_derivatives else None)
-    return dataclasses.replace(graph, signature=signature)
+    # Rewrites merge and split products, so the graph as a whole keeps the most that any asked for.
+    metadata = {"matmul_precision": max(reader.precisions)} if reader.precisions else {}
+    return dataclasses.replace(graph, signature=signature, metadata=metadata)

@@ -39,7 +39,7 @@ _OF_RESULT = _evaluation(4).T.astype(np.float32)
 
 @rule("conv", example=example("1, 28, 28, 64", "3, 3, 64, 64"))
 def winograd_conv(graph: Neighbourhood, conv: Node, forced: bool = False) -> Answer:
-    """A conv three rows high, with half the multiplications. An infinite input can become NaN."""
+    """A conv three rows high, with half the products. A NaN or an outlier spoils its block of rows."""
     if (declined := misfit(conv)) is not None:
         return declined
     (x, w), attrs = conv.inputs[:2], conv.attrs
