@@ -57,6 +57,8 @@ class Builder:
         self.annotations: tuple[object, ...] = ()
         self.reusable_symbols: list[str] = []  # a node that is inferred again keeps its symbols' names
         self.new_symbols: list[str] = []
+        self.source: Graph | None = None  # the main graph that is being lowered, on which fixes are tried
+        self.explains: bool = parent.explains if parent else True  # whether problems get stories and fixes
         self._tokens: list[Token[Any]] = []
         if self.depth > MAX_NESTING:
             raise LimitError(f"Subgraphs are nested more than {MAX_NESTING} deep. Flatten the model.")

@@ -43,11 +43,9 @@ def cut(graph: Graph, inputs: Sequence[str] | None = None, outputs: Sequence[str
     if inputs is None:
         starts = _needed_inputs(graph, read, used) if outputs is not None else graph.inputs
     else:
-        starts = (
-            *fed.values(),
-            *(v for v in graph.inputs if v.name in (read & graph.defaults.keys()) - fed.keys()),
-        )
-        if missing := [v.name for v in graph.inputs if v.name in read and v not in starts]:
+        unfed = [value for value in graph.inputs if value.name in read and value.name not in fed]
+        starts = (*fed.values(), *unfed)
+        if missing := [value.name for value in unfed if value.name not in graph.defaults]:
             raise GraphError(f"These outputs also need {missing}. Add that to inputs=, or cut further down.")
     names = {node.name for node in nodes}
     known = symbols_of(size for value in starts for size in value.shape or ()).union(
@@ -70,10 +68,11 @@ def cut(graph: Graph, inputs: Sequence[str] | None = None, outputs: Sequence[str
 def _needed_inputs(graph: Graph, read: set[str], symbols: frozenset[str]) -> tuple[Value, ...]:
     """The inputs that are read, and enough others to give the sizes that are used."""
     needed = {value for value in graph.inputs if value.name in read}
+    missing = set(symbols - symbols_of(size for value in needed for size in value.shape or ()))
     for value in graph.inputs:
-        given = symbols_of(size for other in needed for size in other.shape or ())
-        if symbols_of(value.shape or ()) & symbols - given:
+        if not missing.isdisjoint(own := symbols_of(value.shape or ())):
             needed.add(value)
+            missing -= own
     return tuple(value for value in graph.inputs if value in needed)
 
 
@@ -108,8 +107,9 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Any]) -> Graph:
     """Name or fix the dims of a source graph's inputs. A symbol that is replaced goes from every input."""
     given: dict[str, Value] = {}
     renamed: dict[str, Size] = {}
+    by_name = {value.name: value for value in graph.inputs}
     for name, wish in shapes.items():
-        old = next((value for value in graph.inputs if value.name == name), None)
+        old = by_name.get(name)
         if old is None:
             raise InputError(
                 f"shapes= names {name!r}, which is no input. {suggest(name, map(str, graph.inputs))}"

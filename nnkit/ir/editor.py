@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nnkit.ir.graph import Graph, in_order
 from nnkit.ir.node import Node
+from nnkit.ir.node_table import NodeTable
 from nnkit.ir.value import Value
 
 
@@ -27,9 +28,10 @@ class Editor:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.nodes: dict[str, Node] = {}
+        self.nodes = NodeTable()
         self.writer: dict[object, str] = {}
         self.readers: dict[object, dict[str, None]] = {}
+        self.inputs = frozenset(graph.inputs)
         self.outputs = {value.name: value for value in graph.outputs}
         self.position: dict[str, int] = {}
         self._changed: list[str] = []  # the nodes that came or were rewired
@@ -109,14 +111,15 @@ class Editor:
         """Only the edges that move are touched, since a reader may have thousands of others."""
         moved = {old: self.readers[old] for old in forwarded if self.readers.get(old)}
         self.readers.update((old, {}) for old in moved)
+        swaps: dict[str, dict[str, Value]] = {}
         for old, readers in moved.items():
             self.readers.setdefault(forwarded[old].name, {}).update(readers)
+            for name in readers:
+                swaps.setdefault(name, {})[old] = forwarded[old]
         self._released += moved
-        for name in dict.fromkeys(name for readers in moved.values() for name in readers):
-            node = self.nodes[name]
-            inputs = tuple([forwarded.get(value.name, value) for value in node.inputs])
-            self.nodes[name] = node.rewired(inputs, node.outputs)
-            self._changed.append(name)
+        self._changed += swaps
+        for name, own in swaps.items():
+            self.nodes.swap_inputs(name, own)
 
     def _reads(self, node: Node) -> list[object]:
         keys: list[object] = [value.name for value in node.inputs]
@@ -125,7 +128,8 @@ class Editor:
         return keys
 
     def _insert(self, node: Node, position: int) -> None:
-        self.nodes[node.name], self.position[node.name] = node, position
+        self.nodes.add(node)
+        self.position[node.name] = position
         for key in _writes(node):
             self.writer[key] = node.name
         for key in self._reads(node):

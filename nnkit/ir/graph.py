@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a node cannot run. `kind` is `unknown op`, `unsupported` or `shape`."""
+    """Why a node cannot run. `kind` is `unknown op`, `unsupported`, `shape`, or `internal` for nnkit's fault.
+
+    A warning has the kind `declared`.
+    """
 
     node: str
     op: str
@@ -101,7 +104,15 @@ class Graph:
         """What the model demands of its input sizes, simplified, each with the node that demands it."""
         from nnkit.shapes.tidy import tidy
 
-        return tidy([c for c in self.requirements if c.symbols <= set(self.symbols)], self.symbols)
+        of_inputs = set(self.symbols)
+        return tidy([c for c in self.requirements if c.symbols <= of_inputs], self.symbols)
+
+    @cached_property
+    def warnings(self) -> tuple[Problem, ...]:
+        """What looks wrong but stops nothing: outputs that the file declares otherwise than they come out."""
+        from nnkit.ir.declared import misdeclared_outputs
+
+        return tuple(misdeclared_outputs(self))
 
     def facts(self) -> Facts:
         """What is known of this graph's symbols. Use as `with graph.facts():` around `same` and `known`."""
@@ -184,9 +195,9 @@ class Graph:
         return graph_text(self)
 
     def __repr__(self) -> str:
-        ends = " -> ".join(f"({', '.join(map(repr, values))})" for values in (self.inputs, self.outputs))
-        problems = f", {len(self.problems)} problems" if self.problems else ""
-        return f"<Graph {self.name!r} {ends}, {len(self.nodes)} nodes{problems}>"
+        from nnkit.ir.printer import graph_headline
+
+        return graph_headline(self)
 
     @cached_property
     def _nodes(self) -> Mapping[str, Node]:

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nnkit.errors import GraphError, suggest
+from nnkit.ir.footnotes import short_name
 from nnkit.ir.node import Node
 from nnkit.ir.value import Value
 
@@ -47,7 +48,9 @@ class Rewrite(Drawable):
         return self.log.graph_at(self.index + 1)
 
     def __repr__(self) -> str:
-        return f"{self.rule} at {self.node!r}: {_ops_text(self.before)} -> {_ops_text(self.after)}"
+        return (
+            f"{self.rule} at {short_name(self.node)!r}: {_ops_text(self.before)} -> {_ops_text(self.after)}"
+        )
 
 
 @dataclass(eq=False)

@@ -24,8 +24,8 @@ from nnkit.ir.value import UNKNOWN, Type, Value
 from nnkit.shapes import Constraint, Dim, Size, parse_size, substitute
 from nnkit.shapes.legal import check_sizes
 
-# What a lowering raises when a file's attributes or operands are not what its op's spec allows.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# What a lowering raises if it has a bug, or meets attributes that its op's spec does not allow.
+_UNFORESEEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def lower(graph: Graph) -> Graph:
@@ -110,15 +110,26 @@ def _is_source(graph: Graph) -> bool:
 
 
 @contained
-def rebuild(graph: Graph, sizes: Mapping[str, Size] | None = None, parent: Builder | None = None) -> Graph:
-    """Lower and infer every node again, with `sizes` in place of those symbols."""
+def rebuild(
+    graph: Graph,
+    sizes: Mapping[str, Size] | None = None,
+    parent: Builder | None = None,
+    trying: Mapping[str, Value] | None = None,
+) -> Graph:
+    """Lower and infer every node again, with `sizes` in place of those symbols.
+
+    `trying` makes it a trial, with those values in place of inputs or constants, and terse problems.
+    """
     sizes = dict(sizes or {})
     with Builder(graph.name, parent) as builder:
         reserve_names(builder, graph)
-        values = {}
+        builder.explains &= trying is None
+        builder.source = None if parent or sizes else graph
+        values = dict(trying or {})
         for value in graph.inputs:
             shape = value.shape and tuple(substitute(size, sizes) for size in value.shape)
-            values[value.name] = builder.add_input(dataclasses.replace(value, shape=shape))
+            fed = values.get(value.name) or dataclasses.replace(value, shape=shape)
+            values[value.name] = builder.add_input(fed)
         start = 0
         for end, constraints in _requirements_by_place(graph):
             lower_nodes(graph.nodes[start:end], values, sizes)
@@ -189,9 +200,10 @@ def _lower_node(builder: Builder, node: Node) -> Sequence[Value]:
             return _keep(builder, dataclasses.replace(node, defines=tuple(builder.new_symbols)), types)
     except LimitError:
         raise
-    except (NNKitError, *_MALFORMED) as error:
+    except (NNKitError, *_UNFORESEEN) as error:
         _roll_back(builder, *marks)
-        return _keep(builder, dataclasses.replace(node, defines=()), unknown, failure(builder, node, error))
+        problem = failure(builder, node, error, lambda graph, values: rebuild(graph, trying=values))
+        return _keep(builder, dataclasses.replace(node, defines=()), unknown, problem)
     finally:
         builder.reusable_symbols = []
 

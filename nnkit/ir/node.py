@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from nnkit.ir.annotations import Annotated
+from nnkit.ir.footnotes import short_name
 from nnkit.ir.value import Value, emit
 from nnkit.shapes import Dim, symbols_of
 
@@ -93,7 +94,8 @@ class Node(Annotated):
         return emit(self.op, *(inputs or self.inputs), **{**self.attrs, **attrs})
 
     def __repr__(self) -> str:
-        return f"{', '.join(map(repr, self.outputs))} = {self.op}({', '.join(map(str, self.inputs))})"
+        operands = ", ".join(short_name(value.name) for value in self.inputs)
+        return f"{', '.join(map(repr, self.outputs))} = {self.op}({operands})"
 
 
 def leaves(attributes: Any) -> Iterator[Any]:

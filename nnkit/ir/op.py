@@ -34,6 +34,9 @@ class Op:
     late_types: Callable[[Node], Sequence[Type]] | None = None
     """What can be said of the outputs when the node can only be lowered at run time."""
 
+    misuse: Callable[[Node], str | None] | None = None
+    """How a node breaks the op's definition, if it does. Asked only once the node has failed."""
+
     core: bool = False
     any_rank: bool = False  # `infer` or `lower` copes with inputs whose shape is None
     pure: bool = True  # equal inputs give equal outputs

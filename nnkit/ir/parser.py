@@ -15,6 +15,7 @@ from nnkit.errors import FormatError, InputError, LimitError, NNKitError, sugges
 from nnkit.ir.ambient import contained
 from nnkit.ir.annotations import ANNOTATIONS
 from nnkit.ir.assemble import assemble, untyped
+from nnkit.ir.footnotes import without_footnotes
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.lowering import infer
 from nnkit.ir.node import Node, Origin
@@ -89,7 +90,7 @@ def _read(text: str, what: Callable[[_Parser], T], provide: Callable[[str, Type]
     if not isinstance(text, str):
         raise InputError(f"Expected text, but got a {type(text).__name__}.")
     text = io.StringIO(text, newline=None).read()  # any system's line ends
-    parser = _Parser(text, provide)
+    parser = _Parser(without_footnotes(text), provide)
     try:
         result = what(parser)
         if parser.tokens.peek().kind != "end":

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkit.ir.annotations import ANNOTATIONS
+from nnkit.ir.footnotes import short_name, with_footnotes
 from nnkit.ir.graph import Graph
 from nnkit.ir.node import Node
 from nnkit.ir.op import OPS
@@ -19,15 +21,54 @@ from nnkit.shapes import Dim
 KEYWORDS = frozenset({"graph", "return", "require", "const", "_"})
 LITERALS = {"None": None, "True": True, "False": False, "inf": np.inf, "nan": np.nan}
 _MOST_INLINE_ELEMENTS = 64
+_MOST_ENDS = 6
+_WIDTH = 110
 
 
 def graph_text(graph: Graph) -> str:
+    return with_footnotes(_block(graph))
+
+
+def graph_headline(graph: Graph) -> str:
+    """One line, however many ends the graph has."""
+    counts = {"nodes": len(graph.nodes), "problems": len(graph.problems), "warnings": len(graph.warnings)}
+    counted = ", ".join(f"{count} {what}" for what, count in counts.items() if count or what == "nodes")
+    return (
+        f"<Graph {short_name(graph.name)!r} ({_ends(graph.inputs)}) -> ({_ends(graph.outputs)}), {counted}>"
+    )
+
+
+def _ends(values: Sequence[Value]) -> str:
+    """Among many, those whose names differ only in a number are listed once, as `past.*.key (x30)`."""
+    groups: dict[tuple[str, str], list[Value]] = {}
+    for value in values:
+        pattern = re.sub(r"\d+", "*", value.name) if len(values) > _MOST_ENDS else value.name
+        groups.setdefault((pattern, str(value.type)), []).append(value)
+    texts, left = [], len(values)
+    for (pattern, type_), alike in groups.items():
+        name = short_name(alike[0].name) if len(alike) == 1 else f"{short_name(pattern)} (x{len(alike)})"
+        texts.append(f"{name}: {short_name(type_)}")
+        left -= len(alike)
+        if left and (len(texts) == _MOST_ENDS or sum(map(len, texts)) > 2 * _WIDTH):
+            return ", ".join([*texts, f"and {left} more"])
+    return ", ".join(texts)
+
+
+def _listed(items: Iterable[str], indent: str) -> str:
+    """On one line if they are few, else each on its own."""
+    texts = list(items)
+    if len(texts) <= _MOST_ENDS or sum(map(len, texts)) <= _WIDTH:
+        return ", ".join(texts)
+    return ",".join(f"\n{indent}{text}" for text in texts)
+
+
+def _block(graph: Graph) -> str:
     inputs = (
         _declared(value) + (f" = {_data(graph.defaults[value.name])}" if value.name in graph.defaults else "")
         for value in graph.inputs
     )
     body = "\n".join(_statements(graph)).replace("\n", "\n  ")
-    return f"graph {name_text(graph.name)}({', '.join(inputs)}) {{\n  {body}\n}}"
+    return f"graph {name_text(graph.name)}({_listed(inputs, '    ')}) {{\n  {body}\n}}"
 
 
 def node_text(node: Node) -> str:
@@ -44,7 +85,7 @@ def attribute_text(item: Any) -> str:
         case Dim():
             return f"dim({item})" if item.symbols & {*LITERALS, *KEYWORDS} else str(item)
         case Graph():
-            return graph_text(item)
+            return _block(item)
         case str():
             return _quoted(item)
         case bytes():
@@ -80,7 +121,8 @@ def _statements(graph: Graph) -> Iterator[str]:
         labels += [f" @scope({', '.join(map(_quoted, node.scope))})"] * bool(node.scope)
         yield node_text(node) + "".join(labels) + _annotations(node.annotations)
     yield from constants(graph.outputs)
-    yield f"return {', '.join(name_text(value.name) for value in graph.outputs)}".strip()
+    results = _listed((name_text(value.name) for value in graph.outputs), "  ")
+    yield f"return {results}".replace("return \n", "return\n").strip()
 
 
 def _call(node: Node) -> str:

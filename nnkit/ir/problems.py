@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 import re
+import traceback
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from nnkit.errors import GraphError, NNKitError, ShapeError, UnsupportedError
+from nnkit.ir.advice import Adviser, Retry
 from nnkit.ir.builder import Builder
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.node import Node
-from nnkit.ir.why import Story, explain, sizes_that_give
-from nnkit.shapes import shape_text
+from nnkit.ir.op import find_op
+from nnkit.ir.why import Story, explain
+from nnkit.shapes import Dim
 
 _MOST_STORIES = 20  # each walks the graph, and later problems are rarely read
+_MOST_RETRIED = 3  # trying a fix may lower the whole graph again
+_ATTRIBUTE_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("Sequence", "Shape", "Pads"), (tuple, "a tuple")),
+    **dict.fromkeys(("int", "Size"), (int | Dim, "a whole number")),
+    "float": (int | float, "a number"),
+    "str": (str, "text in quotes"),
+    "Graph": (Graph, "a graph"),
+}
 
 
 def unknown_op(node: Node) -> Problem:
@@ -23,23 +37,51 @@ def unknown_op(node: Node) -> Problem:
     return Problem(node.name, node.op, "unknown op", message)
 
 
-def failure(builder: Builder, node: Node, error: Exception) -> Problem:
+def failure(builder: Builder, node: Node, error: Exception, retry: Retry) -> Problem:
     """The problem of a node whose lowering or shape rule raised."""
-    cause = (
-        str(error) if isinstance(error, NNKitError) else f"its inputs or attributes are malformed ({error!r})"
-    )
+    if not isinstance(error, NNKitError):
+        if not (misuse := _misuse(node)):
+            return _internal(node, error)
+        error = ShapeError(misuse)
     if isinstance(error, UnsupportedError):
-        return Problem(node.name, node.op, "unsupported", f"Unsupported {node.op} {node.name!r}: {cause}")
-    lines = [f"ShapeError in {node.op} {node.name!r}: {cause}"]
+        return Problem(node.name, node.op, "unsupported", f"Unsupported {node.op} {node.name!r}: {error}")
+    lines = [f"ShapeError in {node.op} {node.name!r}: {error}"]
     lines += [f"  at {origin.source}" for origin in node.origins[:1] if origin.source]
     lines += ["", *(f"    {value!r}" for value in node.inputs if value.name)]
-    stories = list(_stories(builder, node, cause)) if len(builder.problems) < _MOST_STORIES else []
+    told = builder.explains and len(builder.problems) < _MOST_STORIES
+    stories = list(_stories(builder, node, str(error))) if told else []
     for story in stories:
         if not story.value.is_constant:
             lines += ["", "  " + repr(story).replace("\n", "\n  ")]
-    fixes = list(_fixes(stories)) or ["change the node or its inputs so that this holds, or check shapes="]
+    whole = builder.source if len(builder.problems) < _MOST_RETRIED else None
+    fixes = list(Adviser(node, retry, whole, builder.problems).fixes(stories))
+    fixes = fixes or ["change the node or its inputs so that this holds, or check shapes="]
     lines += ["", f"  Fix: {', or '.join(fixes)}."]
     return Problem(node.name, node.op, "shape", "\n".join(lines))
+
+
+def _misuse(node: Node) -> str | None:
+    """How a node breaks its op's definition. A core op's is the signature of its shape rule."""
+    op = find_op(node.op)
+    if op and op.misuse:
+        return op.misuse(node)
+    parameters = inspect.signature(op.infer).parameters if op and op.core and op.infer else {}
+    for key, attribute in node.attrs.items():
+        hint = str(parameters[key].annotation) if key in parameters else ""
+        kinds, wanted = _ATTRIBUTE_KINDS.get(re.split(r"\W", hint)[0], (object, ""))
+        if not isinstance(attribute, kinds) and not (attribute is None and hint.endswith("None")):
+            return f"{key} must be {wanted}, not {attribute!r:.60}"
+    return None
+
+
+def _internal(node: Node, error: Exception) -> Problem:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    message = (
+        f"nnkit itself failed on {node.op} {node.name!r}, with {error!r:.200} at "
+        f"{Path(frame.filename).name}:{frame.lineno}. This is a bug in nnkit, which should have run the node "
+        "or said what is wrong with it. Fix: report it, and meanwhile cut the graph before it with outputs=."
+    )
+    return Problem(node.name, node.op, "internal", message)
 
 
 def _stories(builder: Builder, node: Node, cause: str) -> Iterator[Story]:
@@ -51,18 +93,6 @@ def _stories(builder: Builder, node: Node, cause: str) -> Iterator[Story]:
         if found := next((at for at in axes if str(at[0].shape[at[1]]) == text), None):
             axes = [at for at in axes if at[0] != found[0]]
             yield explain(so_far, *found)
-
-
-def _fixes(stories: list[Story]) -> Iterator[str]:
-    if len(stories) != 2:
-        return
-    for story, other in sorted([stories, stories[::-1]], key=lambda pair: not pair[0].value.is_constant):
-        wanted = other.value.shape[other.axis]
-        if isinstance(wanted, int) and (feeds := sizes_that_give(story, wanted)):
-            yield from feeds
-        else:
-            shape = [wanted if axis == story.axis else size for axis, size in enumerate(story.value.shape)]
-            yield f"give {story.value.name!r} the shape {shape_text(shape)}"
 
 
 def raise_problems(graph: Graph) -> None:

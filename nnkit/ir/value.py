@@ -12,6 +12,7 @@ import numpy as np
 
 from nnkit.errors import GraphError, LimitError
 from nnkit.ir.annotations import Annotated, Quantization
+from nnkit.ir.footnotes import short_name
 from nnkit.limits import MAX_RANK, MAX_TRACKED_ELEMENTS
 from nnkit.shapes import Dim, Size, product, shape_text
 
@@ -154,7 +155,7 @@ class Value(Annotated):
         return self.name
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.type}"
+        return f"{short_name(self.name)}: {self.type}"
 
     def __neg__(self) -> Value:
         result: Value = emit("neg", self)

@@ -6,8 +6,9 @@ place of each input dim; the formula that comes out names the dims that matter, 
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -19,7 +20,7 @@ from nnkit.ir.history import Drawable
 from nnkit.ir.node import Node
 from nnkit.ir.op import Late, is_late
 from nnkit.ir.value import Value
-from nnkit.shapes import Dim, Size, evaluate, product, shape_text, substitute, symbol, symbols_of
+from nnkit.shapes import Dim, Size, evaluate, product, substitute, symbol, symbols_of
 from nnkit.shapes.bounds import flatten
 from nnkit.shapes.dim import operand_text
 
@@ -193,18 +194,18 @@ def _values_before(graph: Graph, node: Node) -> Iterator[Value]:
         yield from earlier.outputs
 
 
-def sizes_that_give(story: Story, wanted: int) -> Sequence[str]:
-    """The input shapes that would make a fixed dim come out as `wanted`, if changing one size does it."""
+def inputs_that_give(story: Story, wanted: int) -> Iterator[Value]:
+    """Inputs of shapes that would make a fixed dim come out as `wanted`, if changing one size does it."""
     for value, axis in story.sources.values():
         sizes = {name: v.shape[i] for name, (v, i) in story.sources.items()}
         if symbols_of(sizes.values()) or not symbols_of([story.formula]) <= sizes.keys():
-            return []
+            return
         # Equal dims of one input, such as an image's sides, change together.
         moved = {
             name: i for name, (v, i) in story.sources.items() if v == value and v.shape[i] == v.shape[axis]
         }
         for size in range(1, 4097):
             if evaluate(story.formula, sizes | dict.fromkeys(moved, size)) == wanted:
-                shape = [size if i in moved.values() else n for i, n in enumerate(value.shape)]
-                return [f"feed {value.name!r} the shape {shape_text(shape)}"]
-    return []
+                shape = tuple(size if i in moved.values() else n for i, n in enumerate(value.shape))
+                yield dataclasses.replace(value, shape=shape)
+                return

@@ -93,7 +93,7 @@ class Splice:
                     f"builds its result from {value.name!r}, whose node it replaces",
                     "Start from the node's inputs, with node.replace(...) for a copy of the node.",
                 )
-            if value.name not in editor.writer and value not in editor.graph.inputs:
+            if value.name not in editor.writer and value not in editor.inputs:
                 raise self._error(
                     f"uses {value.name!r}, which is not in the graph", "Ask the graph for values."
                 )

@@ -12,6 +12,7 @@ from nnkit.shapes.facts import Facts
 from nnkit.shapes.shape import shape_text
 
 _SEARCH_RADIUS = 2048
+_APART = " If the axes called {} may differ, give each a name of its own with nk.load(..., shapes=)."
 
 
 def read_sizes(
@@ -48,7 +49,8 @@ def read_sizes(
         if rest != number:
             why = f" ({size} is {rest} in input {sources[str(size)]!r})" if str(size) in sources else ""
             wanted = size if isinstance(size, Dim) and not why else rest
-            raise InputError(f"{misfit}. Make axis {axis} {wanted}, not {number}{why}.")
+            apart = _APART.format(size) if why else ""
+            raise InputError(f"{misfit}. Make axis {axis} {wanted}, not {number}{why}.{apart}")
 
 
 def broken(constraints: Iterable[Constraint], sizes: Mapping[str, int]) -> list[Constraint]:

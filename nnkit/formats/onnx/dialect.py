@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.onnx.schemas import inline_definition, opset_of, output_types
+from nnkit.formats.onnx.schemas import breach_of_schema, inline_definition, opset_of, output_types
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import DTYPES, DType, Late, Node, Op, Value, current_builder, register
 from nnkit.ops import static, static_sizes
@@ -44,14 +44,23 @@ def onnx_op(
                     f"nnkit knows no attribute {unknown} of this op at opset {opset_of(node)}"
                 )
             _require_lowerable(node, any_rank, any_dtype)
+            results = call(function, node)
+            return inline_definition(node) if results is None else results
+
+        def call(callee: Callable[..., Any], node: Node) -> Any:
             extra = {"opset": opset_of(node)} if "opset" in parameters else {}
             if "outputs" in parameters:
                 extra["outputs"] = len(node.outputs)
-            results = function(
-                *[value if value.name else None for value in node.inputs], **node.attrs, **extra
-            )
-            return inline_definition(node) if results is None else results
+            return callee(*[value if value.name else None for value in node.inputs], **node.attrs, **extra)
 
+        def misuse(node: Node) -> str | None:
+            try:
+                call(inspect.signature(function).bind, node)
+            except TypeError as misfit:
+                return breach_of_schema(node) or f"the inputs or attributes do not fit the op: {misfit}"
+            return breach_of_schema(node)
+
+        fields["misuse"] = misuse
         fields.setdefault("late_types", output_types)
         register(Op(name if "." in name else f"onnx.{name}", family, lower=lower, any_rank=True, **fields))
         return function

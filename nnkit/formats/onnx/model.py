@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from itertools import accumulate
 from pathlib import Path
@@ -13,8 +14,9 @@ from google.protobuf.message import DecodeError
 
 from nnkit.errors import FormatError, LimitError
 from nnkit.formats.onnx.nodes import NodeReader, Scope, opsets_of
+from nnkit.formats.onnx.shared_dims import sizes_meet
 from nnkit.formats.onnx.tensors import dtype_of
-from nnkit.ir import UNKNOWN, Graph, Names, Value, assemble
+from nnkit.ir import UNKNOWN, Graph, Names, Value, assemble, dtype_name
 from nnkit.ir.value import require_rank_limit
 from nnkit.limits import MAX_NESTING
 from nnkit.shapes import Size, symbol, symbol_name
@@ -46,15 +48,16 @@ def read(source: Path | onnx.ModelProto) -> Graph:
     defaults = {v.name: scope.values[v.name].data for v in inputs if v.name in scope.values}
     scope.values.update((value.name, value) for value in inputs)
     nodes, constants = reader.nodes(proto.node, scope)
-    return assemble(
+    graph = assemble(
         path.stem if path else _text(proto.name) or "model",
         inputs,
         [value for value in weights if value.name not in defaults] + constants,
         nodes,
         [info.name for info in proto.output],
         defaults=defaults,
-        metadata={"onnx": _metadata(model, symbols)},
     )
+    metadata = {**_metadata(model, symbols), "sizes_meet": sizes_meet(graph)}
+    return dataclasses.replace(graph, metadata={"onnx": metadata})
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -162,6 +165,9 @@ def _metadata(model: onnx.ModelProto, symbols: _Symbols) -> dict[str, Any]:
             name: [_spelling(dim) for dim in tensor.shape.dim]
             for name, tensor in shapes.items()
             if tensor.HasField("shape")
+        },
+        "output_dtypes": {
+            name: dtype_name(dtype_of(t.elem_type)) for name, t in shapes.items() if t.elem_type
         },
         "metadata_props": {_text(entry.key): _text(entry.value) for entry in model.metadata_props},
         **{field: _text(getattr(model, field)) for field in texts},

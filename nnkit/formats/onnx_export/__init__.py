@@ -14,6 +14,7 @@ from nnkit.formats.onnx_export import (
     control,
     dialects,
     elementwise,
+    extremes,
     idioms,
     indexing,
     integers,
@@ -68,7 +69,7 @@ def _maker(graph: Graph, opset: int) -> ModelMaker:
     newest = onnx.defs.onnx_opset_version()
     if type(opset) is not int or not OLDEST_OPSET <= opset <= newest:
         raise InputError(f"Cannot save at opset {opset!r}. Choose one from {OLDEST_OPSET} to {newest}.")
-    if any(problem.kind == "shape" for problem in graph.problems):
+    if any(problem.kind in ("shape", "internal") for problem in graph.problems):
         raise_problems(graph)
     if any(node.dialect == "core" and node.attrs.get("layout") == LAST for node in graph.walk()):
         graph = run_rules(graph, layout_rules(FIRST))

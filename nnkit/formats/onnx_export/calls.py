@@ -47,6 +47,7 @@ class Block:
         self.inputs: list[tuple[Tensor, Type]] = []
         self.calls: list[Call] = []
         self.outputs: list[tuple[Tensor, Type]] = []
+        self._returned: set[Tensor] = set()
         self._earlier: ChainMap[Hashable, Call] = parent._earlier.new_child() if parent else ChainMap()
         self._constants: dict[Hashable, list[Tensor]] = parent._constants if parent else {}
 
@@ -75,11 +76,12 @@ class Block:
         """Return a tensor, under exactly `name` if there is one. It is copied if it is not ours to name."""
         ours = tensor.call.block is self if tensor.call else bool(name) and tensor.data is not None
         named = tensor.pinned and tensor.name == name
-        if not named and (not ours or tensor.pinned or any(tensor is t for t, _ in self.outputs)):
+        if not named and (not ours or tensor.pinned or tensor in self._returned):
             tensor = self.call("Identity", [tensor], {}, 1, pure=False).outputs[0]
         if name:
             tensor.name, tensor.pinned = name, True
         self.outputs.append((tensor, type_))
+        self._returned.add(tensor)
 
     def prune(self, live: dict[Tensor, None]) -> None:
         """Drop the calls that no output needs, and add the tensors that are read to `live`."""

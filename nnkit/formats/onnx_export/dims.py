@@ -29,6 +29,7 @@ class Dims:
         self.add, self.constant, self.opset = writer.add, writer.block.constant, writer.opset
         self._axes: ChainMap[Dim, tuple[Tensor, int]] = parent._axes.new_child() if parent else ChainMap()
         self._shapes: ChainMap[Shape, Tensor] = parent._shapes.new_child() if parent else ChainMap()
+        self.read: set[Size] = parent.read if parent else set()  # the sizes that the file takes off tensors
 
     def learn(self, tensor: Tensor, shape: Shape) -> None:
         """Note that dims can be read off this tensor."""
@@ -39,6 +40,7 @@ class Dims:
                     self._axes.setdefault(size, (tensor, axis))
 
     def tensor_like(self, shape: Shape) -> Tensor | None:
+        self.read.update(shape)
         return self._shapes.get(shape)
 
     def vector(self, sizes: Sequence[Size]) -> Tensor:
@@ -46,6 +48,7 @@ class Dims:
         if not any(isinstance(size, Dim) for size in sizes):
             clamped = [min(max(size, _INT64.min), _INT64.max) for size in sizes]  # type: ignore[type-var]
             return self.constant(np.array(clamped, np.int64))
+        self.read.update(sizes)
         if tuple(sizes) in self._shapes:
             return self.add("Shape", self._shapes[tuple(sizes)])
         parts = []
@@ -64,6 +67,7 @@ class Dims:
         """One size, as a tensor of shape [1]."""
         if not isinstance(size, Dim) or (size,) in self._shapes:
             return self.vector([size])
+        self.read.add(size)
         if size in self._axes:
             tensor, axis = self._axes[size]
             if self.opset >= 15:

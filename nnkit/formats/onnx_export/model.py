@@ -13,6 +13,7 @@ from nnkit.errors import FormatError, UnsupportedError
 from nnkit.formats.onnx_export.calls import Block, Call, Tensor
 from nnkit.formats.onnx_export.declarations import Declarations
 from nnkit.formats.onnx_export.dtypes import onnx_dtype
+from nnkit.formats.onnx_export.guards import guarded
 from nnkit.formats.onnx_export.writer import Writer
 from nnkit.ir import UNKNOWN, Graph, Names, Node
 
@@ -28,10 +29,11 @@ def write_calls(graph: Graph, opset: int) -> Block:
     """The graph in ONNX's ops. Everything that has no such form is listed in one error."""
     writer = Writer(graph, opset)
     inputs = [writer.input(value.name, value.type, pinned=True) for value in graph.inputs]
-    for tensor, value in zip(writer.run(inputs), graph.outputs, strict=True):
-        writer.block.add_output(tensor, value.type, value.name)
+    results = writer.run(inputs)
     if writer.refusals:
         raise FormatError(_refusal_text(graph, opset, writer.refusals))
+    for tensor, value in zip(guarded(writer, results), graph.outputs, strict=True):
+        writer.block.add_output(tensor, value.type, value.name)
     return writer.block
 
 

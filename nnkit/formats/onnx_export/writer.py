@@ -45,6 +45,7 @@ class Writer:
         self.block: Block = Block(graph.name, parent.block if parent else None)
         self.dims: Dims = Dims(self, parent.dims if parent else None)
         self.refusals: list[tuple[Node, str]] = parent.refusals if parent else []
+        self.from_onnx: bool = parent.from_onnx if parent else "onnx" in graph.metadata
         self._builder: Builder = Builder(graph.name, parent._builder if parent else None)
         self._tensors: dict[str, Tensor] = {}
         self._producers: dict[str, Node] = {}
@@ -74,6 +75,14 @@ class Writer:
                     for value in node.outputs:
                         self._bind(value, Tensor(value.name))
             return [self.tensor(value) for value in self.graph.outputs]
+
+    @contained
+    def write(self, op: str, *operands: tuple[Tensor, Type]) -> Tensor:
+        """One more core op after `run`, on tensors of these types."""
+        with self._builder as builder:
+            values = [Value.of(builder.value_names.fresh(op), type_) for _, type_ in operands]
+            self._tensors.update((value.name, t) for value, (t, _) in zip(values, operands, strict=True))
+            return self.tensor(builder.emit(op, *values))
 
     def finish(self, tensors: Sequence[Tensor], types: Sequence[Type]) -> Block:
         """The block of a subgraph that returns these tensors."""

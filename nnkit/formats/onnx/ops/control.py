@@ -85,10 +85,8 @@ def branch(
     if is_known(condition):
         return inline(then_branch if number(condition) else else_branch, arguments)
     branches = _branches(arguments, else_branch, then_branch)
-    if {frozenset(problem.kind for problem in b.problems) for b in branches} == {
-        frozenset(),
-        frozenset(["shape"]),
-    }:
+    kinds = sorted(({problem.kind for problem in b.problems} for b in branches), key=len)
+    if not kinds[0] and kinds[1] and kinds[1] <= {"shape", "internal"}:
         raise Late  # one branch cannot work at these shapes, which is an error only in a run that takes it
     return emit("cond", condition, *filter(_is_passed, arguments), branches=branches)
 
