@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -14,7 +13,7 @@ from nnkit.ir.graph import Graph, Problem, in_order
 from nnkit.ir.node import Node
 from nnkit.ir.value import Value
 from nnkit.ir.why import Story, inputs_that_give
-from nnkit.shapes import Shape, shape_text, symbols_of
+from nnkit.shapes import Shape, evaluate, product, shape_text, symbols_of
 
 _MOST_TRIED_ELEMENTS = 2**28  # a lowering may copy a weight
 Retry: TypeAlias = Callable[[Graph, Mapping[str, Value]], Graph]
@@ -113,7 +112,7 @@ def _nearby_shapes(story: Story, other: Story) -> list[Shape]:
 def _reshaped(value: Value, shape: Shape) -> Value | None:
     if not value.is_constant:
         return dataclasses.replace(value, shape=shape, contents=None)
-    if symbols_of(shape) or math.prod(shape) > _MOST_TRIED_ELEMENTS:  # type: ignore[arg-type]
+    if symbols_of(shape) or evaluate(product(shape), {}) > _MOST_TRIED_ELEMENTS:
         return None
     ones = Value.constant(value.name, np.broadcast_to(np.ones((), value.dtype), shape))  # type: ignore[arg-type]
     return dataclasses.replace(ones, annotations=value.annotations)

@@ -22,7 +22,7 @@ def misdeclared_outputs(graph: Graph) -> Iterator[Problem]:
         )
         other_shape = dims is not None and _shapes_clash(graph, dims, value, said.get("dim_names", {}))
         if other_shape or dtype not in (None, dtype_name(value.dtype)):
-            shape = None if dims is None else ["?" if dim is None else dim for dim in dims]
+            shape: Any = None if dims is None else ["?" if dim is None else dim for dim in dims]
             message = (
                 f"The file declares the output {value.name!r} as {dtype or ''}{shape_text(shape)}, but its "
                 f"nodes give {value.type}, and nnkit follows them. Fix: if the declaration is right, look "

@@ -14,6 +14,8 @@ from nnkit.ops.contents import elements
 from nnkit.ops.define import common_dtype, core_op, require_choice, require_rank
 from nnkit.shapes import Dim, Size, at_least, known, require_at_least, require_same_shape
 
+REFUSED_INDEX = -(2**31)
+"""What a lowering puts in place of a negative index, where its op allows none."""
 _LOOKBACK = 64  # nodes; a missed demand is still checked at each call
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -33,6 +35,10 @@ def checked_indices(xp: Arrays, indices: Array, size: int) -> Array:
 
     def message() -> str:
         worst = np.asarray(indices)[~np.asarray(fits)].flat[0]
+        if worst == REFUSED_INDEX:
+            return (
+                "an index or a length is negative, and this op does not count from the end. Check the feeds."
+            )
         return f"index {worst} is out of range for an axis of size {size}. Keep the indices below {size}."
 
     xp.check(xp.all(fits), message)

@@ -47,19 +47,20 @@ def _quantize_parts(x: Value, scale: Value, zero_point: Value, *, axis: int | No
     steps = emit("round", x / scale)
     steps = emit("cast", steps, dtype=np.float32) if steps.dtype.itemsize < 4 else steps
     steps = emit("clip", steps + emit("cast", zero_point, dtype=steps.dtype), low=codes.min, high=codes.max)
-    return emit("cast", steps, dtype=zero_point.dtype)
+    return emit("cast", emit("where", emit("equal", steps, steps), steps, codes.min), dtype=zero_point.dtype)
 
 
 @core_op("quantize", "quantization", _quantize_type, flops=per_element(4), decompose=_quantize_parts)
 def quantize(xp: Arrays, x: Array, scale: Array, zero_point: Array, *, axis: int | None) -> Array:
     """`round(x / scale) + zero_point`, saturated to the zero point's dtype. Ties go to the even number.
 
-    Scale and zero point are vectors along `axis`, or broadcast if that is None.
+    Scale and zero point are vectors along `axis`, or broadcast if that is None. NaN gives the lowest code.
     """
     scale, zero_point = _along(x, axis, scale, zero_point)
     codes = np.iinfo(zero_point.dtype)
     steps = xp.round(xp.widen(div(xp, x, scale)))
-    return xp.clip(steps + zero_point.astype(steps.dtype), codes.min, codes.max).astype(zero_point.dtype)
+    steps = xp.clip(steps + zero_point.astype(steps.dtype), codes.min, codes.max)
+    return xp.where(xp.isnan(steps), codes.min, steps).astype(zero_point.dtype)
 
 
 def _dequantize_type(x: Value, scale: Value, zero_point: Value, *, axis: int | None = None) -> Type:

@@ -16,8 +16,10 @@ from typing import Any, TypeAlias, TypeVar
 from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.onnx.schemas import breach_of_schema, inline_definition, opset_of, output_types
 from nnkit.formats.onnx.tensors import dtype_of
-from nnkit.ir import DTYPES, DType, Late, Node, Op, Value, current_builder, register
+from nnkit.ir import ABSENT, DTYPES, DType, Late, Node, Op, Value, current_builder, emit, register
 from nnkit.ops import static, static_sizes
+from nnkit.ops.indexing import REFUSED_INDEX
+from nnkit.shapes import Size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints: TypeAlias = "Sequence[int]"
@@ -26,6 +28,13 @@ Operand: TypeAlias = "Value | Sequence[Any]"
 
 _RUNNABLE = frozenset(DTYPES.values()) - {DTYPES["c64"], DTYPES["c128"]}
 _LOOKBACK = 4096
+
+
+class AsDefined:
+    """What a lowering returns to be lowered by ONNX's function body, but on these inputs."""
+
+    def __init__(self, *inputs: Value | None) -> None:
+        self.inputs = tuple(value or ABSENT for value in inputs)
 
 
 def onnx_op(
@@ -45,6 +54,8 @@ def onnx_op(
                 )
             _require_lowerable(node, any_rank, any_dtype)
             results = call(function, node)
+            if isinstance(results, AsDefined):
+                return inline_definition(node.rewired(results.inputs, node.outputs))
             return inline_definition(node) if results is None else results
 
         def call(callee: Callable[..., Any], node: Node) -> Any:
@@ -115,6 +126,21 @@ def number(operand: Value | float) -> Any:
 def is_known(value: Value) -> bool:
     """Whether `static` can tell a value's array now."""
     return value.is_constant or (value.contents is not None and value.contents.dtype != object)
+
+
+def never_negative(indices: Value, but: int | None = None) -> Any:
+    """For an op whose indices do not count from the end: each negative one is put out of range."""
+    if indices.is_constant:
+        if ((indices.data < 0) & (indices.data != but)).any():
+            raise ShapeError(f"{indices.name!r} holds a negative index, which this op does not allow")
+        return indices
+    negative = indices < 0 if but is None else (indices < 0) & ~emit("equal", indices, but)
+    return emit("where", negative, REFUSED_INDEX, indices)
+
+
+def lengths_up_to(most: Size, lengths: Value) -> Any:
+    """The lengths, read from a table of the legal ones, so that any other is an error."""
+    return emit("gather", emit("iota", size=most + 1, dtype=lengths.dtype), never_negative(lengths), axis=0)
 
 
 def present(operand: Any) -> Any:

@@ -61,28 +61,20 @@ def output_types(node: Node) -> list[Type]:
 
 
 def breach_of_schema(node: Node) -> str | None:
-    """What ONNX's checker and its inference find wrong with a node."""
+    """What ONNX's checker finds wrong with a node's attributes, its number of inputs, or their dtypes."""
     schema = _schema(node)
-    if schema is None or node.subgraphs or any(value.dtype == UNKNOWN for value in node.inputs):
+    if schema is None or schema.deprecated or node.subgraphs:
         return None
-    proto, context = _proto(node), onnx.checker.C.CheckerContext()
+    context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {schema.domain: schema.since_version}
-    given = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if name}
-    types = {name: _type_proto(value, shaped=True) for name, value in given.items()}
-    data = {
-        n: numpy_helper.from_array(v.contents) for n, v in given.items() if v.is_constant and _is_small(v)
-    }
     try:
-        if not schema.deprecated:
-            onnx.checker.check_node(proto, context)
-        onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
-    except (*_REFUSALS, ValueError, LookupError) as error:
+        onnx.checker.check_node(_proto(node), context)
+        output_types(node)
+    except ShapeError as error:
+        return str(error)
+    except (*_REFUSALS, ValueError, TypeError, LookupError) as error:
         return f"the node does not follow ONNX's definition of its op: {str(error).splitlines()[0]}"
     return None
-
-
-def _is_small(constant: Value) -> bool:
-    return constant.contents is not None and constant.dtype != object
 
 
 def inline_definition(node: Node) -> list[Value]:

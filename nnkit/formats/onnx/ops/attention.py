@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import by_definition, onnx_op
+from nnkit.formats.onnx.dialect import by_definition, never_negative, onnx_op
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Late, Value, emit
 from nnkit.ops import build
@@ -108,6 +108,7 @@ def rotary_embedding(
     heads = split_heads(x, num_heads)
     pairs = (rotary_embedding_dim or heads.shape[3]) // 2
     if position_ids:
+        position_ids = never_negative(position_ids)
         cos, sin = (emit("gather", table, position_ids, axis=0) for table in (cos, sin))
     cos, sin = (t if same(t.shape[-1], pairs) else build.slice_axis(t, -1, 0, pairs) for t in (cos, sin))
     y = rotate(heads, cos, sin, interleaved)

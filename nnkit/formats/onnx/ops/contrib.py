@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.dialect import onnx_op
+from nnkit.formats.onnx.dialect import never_negative, onnx_op
 from nnkit.formats.onnx.ops import activations, elementwise, linear, norms, windows
 from nnkit.formats.onnx.ops.quantization import (
     dequantize,
@@ -76,6 +76,8 @@ def embed_layer_norm(
     shift: Value, mask: Value | None = None, position_ids: Value | None = None, *, epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Value]:  # fmt: skip
+    ids = never_negative(ids)
+    segment_ids, position_ids = (given and never_negative(given) for given in (segment_ids, position_ids))
     total = emit("gather", words, ids, axis=0) + emit(
         "gather", places, position_ids or positions(ids.shape[1]), axis=0
     )
@@ -169,7 +171,7 @@ def matmul_n_bits(
     require_choice(bits, "bits", (2, 4, 8))
     require_choice(weight_prepacked, "weight_prepacked", (0,))
     blocks: Any = ceil_div(K, block_size)
-    block_of = block_of or positions(K) / block_size
+    block_of = never_negative(block_of) if block_of else positions(K) / block_size
 
     def per_weight(table: Value) -> Any:
         return emit("gather", build.cast(build.reshape(table, (N, blocks)), a.dtype), block_of, axis=1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.dialect import Ints, ints, onnx_op
+from nnkit.formats.onnx.dialect import Ints, ints, never_negative, onnx_op
 from nnkit.formats.onnx.ops.attention import (
     after,
     attend,
@@ -123,7 +123,7 @@ def group_query_attention(
     at = emit("maximum", last - (queries - 1), 0) + positions(queries)
     if do_rotary and position_ids:  # for the first prompt, only the first one counts
         counted = build.slice_axis(build.reshape(position_ids, (-1,)), 0, 0, 1) + positions(queries)
-        position_ids = emit("where", emit("equal", total, queries), counted, position_ids)
+        position_ids = never_negative(emit("where", emit("equal", total, queries), counted, position_ids))
     if do_rotary:
         cos, sin = (emit("gather", table, position_ids or at, axis=0) for table in (cos, sin))
         q, k = (rotate(x, cos, sin, rotary_interleaved) for x in (q, k))

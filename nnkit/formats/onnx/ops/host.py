@@ -89,6 +89,7 @@ def roi_align(
     shape = (rois.shape[0], x.shape[1], output_height, output_width)
     with if_late(shape):
         data, boxes, owners = static(x), static(rois).astype(np.float32) * spatial_scale, static(images)
+    _require_images(owners, len(data))
     centred = opset >= 16 and coordinate_transformation_mode == "half_pixel"
     y = np.zeros(shape, x.dtype)
     for index, (owner, box) in enumerate(zip(owners, boxes - 0.5 * centred, strict=True)):
@@ -99,6 +100,11 @@ def roi_align(
         if terms.size:  # [channels, bins down, taps, bins across, taps]; each sample has four terms
             y[index] = terms.max((2, 4)) if mode == "max" else terms.mean((2, 4)) * 4
     return build.constant(y)
+
+
+def _require_images(indices: Array, count: int) -> None:
+    if not ((indices >= 0) & (indices < count)).all():
+        raise ShapeError(f"a region's batch index cannot be negative or above {count - 1}")
 
 
 def _bin_taps(start: float, length: float, bins: int, samples: int, size: int) -> tuple[Array, Array]:
@@ -120,6 +126,7 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
     shape = (rois.shape[0], x.shape[1], *pooled_shape)
     with if_late(shape):
         data, boxes = static(x), static(rois).astype(np.float32)
+    _require_images(boxes[:, 0], len(data))
 
     def bins(first: int, last: int, count: int) -> list[slice]:
         edges = np.arange(count + 1, dtype=np.float32) * np.float32(max(last - first + 1, 1) / count)

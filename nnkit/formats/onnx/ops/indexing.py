@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import if_late, ints, number, onnx_op, origin_of, recent_nodes
+from nnkit.formats.onnx.dialect import (
+    if_late,
+    ints,
+    lengths_up_to,
+    never_negative,
+    number,
+    onnx_op,
+    origin_of,
+    recent_nodes,
+)
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import DTYPES, Value, axis_from_front, emit, is_float
 from nnkit.ops import build
@@ -64,7 +73,7 @@ def tensor_scatter(
     rows = positions(update.shape[axis], axis - cache.rank)
     if write_indices is not None:
         rows = rows + build.unsqueeze(write_indices, *range(1, cache.rank))
-    rows = emit("mod", rows, cache.shape[axis]) if mode == "circular" else rows
+    rows = emit("mod", rows, cache.shape[axis]) if mode == "circular" else never_negative(rows)
     return emit("scatter_elements", cache, build.broadcast(rows, update.shape), update, axis=axis)
 
 
@@ -108,8 +117,7 @@ def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
     require_choice((batch_axis, time_axis), "the batch and time axes", ((0, 1), (1, 0)))
     steps = positions(x.shape[time_axis], time_axis - x.rank)
-    ends = build.reshape(
-        build.cast(lengths, np.int64), (x.shape[batch_axis], *(1,) * (x.rank - batch_axis - 1))
-    )
+    lengths = lengths_up_to(x.shape[time_axis], build.cast(lengths, np.int64))
+    ends = build.reshape(lengths, (x.shape[batch_axis], *(1,) * (x.rank - batch_axis - 1)))
     sources = emit("where", steps < ends, ends - 1 - steps, steps)
     return emit("gather_elements", x, build.broadcast(sources, x.shape), axis=time_axis)

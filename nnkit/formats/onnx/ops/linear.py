@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import by_definition, onnx_op
+from nnkit.formats.onnx.dialect import AsDefined, never_negative, onnx_op
 from nnkit.formats.onnx.ops.elementwise import scaled
 from nnkit.ir import Value, emit, is_float
 from nnkit.ops import build
@@ -17,7 +17,11 @@ from nnkit.ops.define import require_rank
 from nnkit.shapes import Size, broadcast_shapes, require_same_shape, same
 
 onnx_op("MatMul", "matmul")(lambda a, b: a @ b)
-by_definition("matmul", "GroupedMatMul")
+
+
+@onnx_op("GroupedMatMul", "matmul")
+def grouped_matmul(x: Value, weights: Value, groups: Value, *bias: Value, transB: int = 0) -> AsDefined:
+    return AsDefined(x, weights, never_negative(groups), *bias)
 
 
 def transposed(matrix: Value, flag: int) -> Value:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import onnx_op
+from nnkit.formats.onnx.dialect import lengths_up_to, onnx_op
 from nnkit.formats.onnx.ops.activations import NAMED
 from nnkit.formats.onnx.ops.control import scan
 from nnkit.formats.onnx.ops.quantization import dynamic_quantize
@@ -52,6 +52,7 @@ class _Layer:
                 (len(backwards), *size),
                 "an initial state must be [directions, batch, hidden]",
             )
+        lengths = lengths and lengths_up_to(x.shape[0], lengths)
         running = (
             []
             if lengths is None

@@ -8,13 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import Operand, by_definition, fixed, if_late, ints, number, onnx_op, present
+from nnkit.formats.onnx.dialect import (
+    AsDefined,
+    Operand,
+    by_definition,
+    fixed,
+    if_late,
+    ints,
+    never_negative,
+    number,
+    onnx_op,
+    present,
+)
 from nnkit.formats.onnx.ops.movement import flip, unknown_shape
 from nnkit.ir import Value, axis_from_front, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.movement import with_size
 
-by_definition("reduction", "LogCumSumExp", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+by_definition("reduction", "LogCumSumExp", "SoftmaxCrossEntropyLoss")
+
+
+@onnx_op("NegativeLogLikelihoodLoss", "reduction")
+def likelihood_loss(
+    x: Value, target: Value, *weights: Value, ignore_index: int | None = None, reduction: str = "mean"
+) -> AsDefined:
+    return AsDefined(x, never_negative(target, but=ignore_index), *weights)
 
 
 def reduce(kind: str, x: Value, axes: Any, keepdims: Any = True) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.onnx.dialect import Ints, by_definition, fixed, if_late, ints, onnx_op
+from nnkit.formats.onnx.dialect import Ints, by_definition, fixed, if_late, ints, never_negative, onnx_op
 from nnkit.formats.onnx.ops.movement import paired
 from nnkit.formats.onnx.ops.reductions import reduce, widened
 from nnkit.formats.onnx.ops.sources import positions
@@ -194,7 +194,7 @@ def max_unpool(
     else:
         with if_late((*x.shape[:2], *[None] * (x.rank - 2))):
             shape = ints(output_shape)
-    flat = [build.reshape(value, (x.size,)) for value in (indices, x)]
+    flat = [build.reshape(value, (x.size,)) for value in (never_negative(indices), x)]
     return build.reshape(
         emit("scatter_elements", build.full((product(shape),), 0, x.dtype), *flat, axis=0), shape
     )
