@@ -18,8 +18,9 @@ from nnkit.ops import build
 from nnkit.shapes import require_at_least
 
 
-def _scale(x: Value) -> Any:
-    return scale_and_zero(x)[0]
+def _scale(x: Value) -> float:
+    """Ratios of scales are formed in float64. In float32, some ties would break the other way."""
+    return float(scale_and_zero(x)[0])
 
 
 def _rescaled(x: Value, real: float, headroom: int = 0, **output: Any) -> Any:
@@ -30,14 +31,14 @@ def _rescaled(x: Value, real: float, headroom: int = 0, **output: Any) -> Any:
 
 def _on_one_scale(a: Value, b: Value, headroom: int) -> tuple[Any, Any, float]:
     """Both operands on a common, finer scale, and that scale."""
-    coarse = 2 * float(max(_scale(a), _scale(b)))
-    a, b = (_rescaled(x, float(_scale(x)) / coarse, headroom) for x in (a, b))
+    coarse = 2 * max(_scale(a), _scale(b))
+    a, b = (_rescaled(x, _scale(x) / coarse, headroom) for x in (a, b))
     return a, b, coarse / 2**headroom
 
 
 def _sum(combine: Any, a: Value, b: Value, *, out: Value, fused_activation_function: str = "NONE") -> Any:
     a, b, scale = _on_one_scale(a, b, 15 if out.dtype == np.int16 else 20)
-    rescaling = factors(scale / float(_scale(out)))
+    rescaling = factors(scale / _scale(out))
     return emit("requantize", combine(a, b), rescaling, **coded_as(out, fused_activation_function))
 
 
@@ -48,13 +49,13 @@ integer_kernel("SUB")(functools.partial(_sum, operator.sub))
 @integer_kernel("SQUARED_DIFFERENCE")
 def squared_difference(a: Value, b: Value, *, out: Value) -> Any:
     a, b, scale = _on_one_scale(a, b, 0 if out.dtype == np.int16 else 7)
-    rescaling = factors(scale * scale / float(_scale(out)))
+    rescaling = factors(scale * scale / _scale(out))
     return emit("requantize", arithmetic.squared_difference(a, b), rescaling, **coded_as(out))
 
 
 @integer_kernel("MUL")
 def mul(a: Value, b: Value, *, out: Value, fused_activation_function: str = "NONE") -> Any:
-    rescaling = factors(float(_scale(a)) * float(_scale(b)) / float(_scale(out)))
+    rescaling = factors(_scale(a) * _scale(b) / _scale(out))
     return emit("requantize", centred(a) * centred(b), rescaling, **coded_as(out, fused_activation_function))
 
 
@@ -70,7 +71,7 @@ for _name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQ
 def requantize(x: Value, *, out: Value) -> Any:
     if not is_quantized(x):
         return None
-    return _rescaled(x, float(_scale(x)) / float(_scale(out)), **coded_as(out))
+    return _rescaled(x, _scale(x) / _scale(out), **coded_as(out))
 
 
 def _clamp(activation: str, x: Value, *, out: Value) -> Any:
@@ -92,9 +93,7 @@ def _unless_negative(x: Value, negative: Value, out: Value) -> Any:
 
 @integer_kernel("LEAKY_RELU")
 def leaky_relu(x: Value, *, out: Value, alpha: float) -> Any:
-    return _unless_negative(
-        x, _rescaled(x, _scale(x) * np.float32(alpha) / _scale(out), **coded_as(out)), out
-    )
+    return _unless_negative(x, _rescaled(x, _scale(x) * alpha / _scale(out), **coded_as(out)), out)
 
 
 @integer_kernel("PRELU")
@@ -113,7 +112,7 @@ def _total(is_mean: bool, x: Value, axes: Value, *, out: Value, keep_dims: bool 
         raise Late(total.shape)
     require_at_least(count, 1, "a mean needs at least one element")
     # The division by the count goes into the multiplier, which gives up some bits for it.
-    multiplier, exponent = map(int, fixed_point(float(_scale(x)) / float(_scale(out))))
+    multiplier, exponent = map(int, fixed_point(_scale(x) / _scale(out)))
     bits = min(count.bit_length() - 1, 32, 31 + exponent)
     rows = (multiplier << bits) // count, 31 - max(exponent - bits, 0), max(bits - exponent, 0)
     return emit("requantize", total, np.array(rows, np.int64), **coded_as(out))

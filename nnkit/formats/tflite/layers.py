@@ -58,8 +58,6 @@ def _filter_zero(w: Value) -> int:
 def _rescaling(x: Value, w: Value, b: Value | None, out: Value, rounding: str = "twice") -> Value:
     """From the scale of a sum of products to that of the result."""
     scales = np.squeeze(quantization(w).scale) * float(scale_and_zero(x)[0])
-    if x.dtype == np.uint8 and rounding == "twice":  # these kernels form the product in float32
-        scales = scales.astype(np.float32).astype(float)
     if x.dtype == np.int16 and rounding == "twice" and (b is None or b.dtype == np.int64):
         rounding = "wide"
     return factors(scales / float(scale_and_zero(out)[0]), rounding)
@@ -189,7 +187,7 @@ def batch_matmul(
     sums = build.cast(multiply(centred(a, np.float64), centred(b, np.float64)), np.int64)  # exact
     if out.dtype == np.int32:
         return build.cast(sums, np.int32)
-    real = float(scale_and_zero(a)[0] * scale_and_zero(b)[0]) / float(scale_and_zero(out)[0])
+    real = float(scale_and_zero(a)[0]) * float(scale_and_zero(b)[0]) / float(scale_and_zero(out)[0])
     return emit(
         "requantize", sums, factors(real, "wide" if a.dtype == np.int16 else "twice"), **coded_as(out)
     )
