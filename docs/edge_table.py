@@ -16,8 +16,12 @@ def table():
     names = defaultdict(list)
     for name, (family, _) in sorted(LOWERINGS.items()):
         dialect, _, kind = name.partition(".")
+        if kind.islower():  # a reader's own
+            continue
         takes_codes = dialect == "tflite" and (name in INTEGER_KERNELS or keeps_codes(name))
-        names[family, dialect].append(f"**{kind}**" if takes_codes and "LSTM" not in kind else kind)
+        names[family, dialect].append(
+            f"**{kind}**" if takes_codes and not kind.endswith(("LSTM", "RNN")) else kind
+        )
     families = sorted({family for family, _ in names})
     rows = [
         [family, ", ".join(names[family, "tflite"]), ", ".join(names[family, "tf"])] for family in families

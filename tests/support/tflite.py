@@ -132,13 +132,21 @@ def saved(tables, folder):
     return path
 
 
+def interpreter(path, kernels="BUILTIN_REF"):
+    return Interpreter(str(path), experimental_op_resolver_type=OpResolverType[kernels])
+
+
+def invoke(runner, arrays):
+    for detail, array in zip(runner.get_input_details(), arrays, strict=True):
+        runner.set_tensor(detail["index"], array)
+    runner.invoke()
+    return [runner.get_tensor(detail["index"]) for detail in runner.get_output_details()]
+
+
 def reference(path, arrays, kernels="BUILTIN_REF"):
     """LiteRT's outputs, from its reference kernels unless told otherwise."""
-    interpreter = Interpreter(str(path), experimental_op_resolver_type=OpResolverType[kernels])
-    for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
-        interpreter.resize_tensor_input(detail["index"], array.shape)
-    interpreter.allocate_tensors()
-    for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
-        interpreter.set_tensor(detail["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    runner = interpreter(path, kernels)
+    for detail, array in zip(runner.get_input_details(), arrays, strict=True):
+        runner.resize_tensor_input(detail["index"], array.shape)
+    runner.allocate_tensors()
+    return invoke(runner, arrays)

@@ -9,7 +9,6 @@ from tests.support.tflite import (
     RELU6,
     RELU_N1_TO_1,
     SAME,
-    TANH,
     VALID,
     Operator,
     Tensor,
@@ -244,6 +243,66 @@ for axis in (-1, 0):
     case("ONE_HOT", [i32(2, 3, span=(-1, 5)), const(4), const(2.0), const(-1.0)], "OneHot", axis=axis)
 
 
+SPECIAL = np.array([0.0, -0.0, 1, -1, 2e38, -1e-30, np.inf, -np.inf, np.nan], np.float32)
+case("ATAN2", [f32(-1, 7), f32(-1, 7)])
+case("ATAN2", [const(np.repeat(SPECIAL, len(SPECIAL))), const(np.tile(SPECIAL, len(SPECIAL)))])
+for dtype in ("bool", "uint8", "int32"):
+    case("CAST", [const([1j, -2.5 + 1j, 300], "complex64")], out=dtype)
+case("IMAG", [const([complex(np.inf, 2), complex(np.nan, -3)], "complex64")])
+for op, (asked, given, stored) in itertools.product(
+    ("SELECT", "SELECT_V2"), [((1,), (), ()), ((1, 1), (), ()), ((), (1,), (1,)), ((1,), (), (1, 1))]
+):
+    case(op, [bits(*asked), f32(*given), f32(*given)], out=f32(*stored))
+for before, shape, after in (
+    ("float32", (3,), "int32"),
+    ("int32", (2, 3), "uint8"),
+    ("int16", (3, 2), "uint32"),
+    ("int8", (8,), "int64"),
+):
+    case("BITCAST", [Tensor(shape, before)], out=after)
+for dtype in ("int8", "uint16", "int32"):
+    amounts = Tensor((40,), dtype, span=(0 if dtype == "uint16" else -3, 40))
+    case("RIGHT_SHIFT", [Tensor((2, 40), dtype), amounts], out=dtype)
+for x in (f32(-1, 9), i32(20)):
+    case("BUCKETIZE", [x], "Bucketize", "int32", boundaries=[-3.0, -0.5, 1.0, 1.0, 2.0])
+case("MATRIX_DIAG", [f32(-1, 3)])
+for rows, columns in ((3, 3), (2, 4), (4, 2)):
+    case("MATRIX_SET_DIAG", [f32(2, rows, columns), f32(2, min(rows, columns))])
+case("SPARSE_TO_DENSE", [const([[0, 1], [2, 3]]), const([3, 4]), f32(2), f32()], "SparseToDense")
+case("SPARSE_TO_DENSE", [i32(3, span=(0, 6)), const([6]), f32(), const(0.5)], "SparseToDense")
+case("SPARSE_TO_DENSE", [i32(span=(0, 3)), i32(1, span=(3, 6)), f32(), f32()], "SparseToDense")
+case("SEGMENT_SUM", [f32(5, 2), const([0, 0, 1, 2, 2])])
+case("SEGMENT_SUM", [f32(5, 2), i32(5, span=(0, 1))])
+for op in ("SUM", "PROD", "MAX", "MIN"):
+    case(f"UNSORTED_SEGMENT_{op}", [f32(2, 6, 3), i32(2, 6, span=(-2, 4)), const(5)])
+case("UNSORTED_SEGMENT_MAX", [i32(6), i32(6, span=(0, 3)), i32(span=(4, 6))], out="int32")
+for x, index_type in ((i32(30), 2), (i32(-1), 4), (const([0.5, -1, 0.5, 3, -1]), 2)):
+    case("UNIQUE", [x], "Unique", [x.dtype, {2: "int32", 4: "int64"}[index_type]], idxOutType=index_type)
+case("HASHTABLE_LOOKUP", [i32(12, span=(-3, 6)), const([-2, 1, 4]), weights(3, 2)], out=["float32", "uint8"])
+for combiner in range(3):
+    places = const([[0, 0, 0], [0, 0, 1], [1, 0, 0], [1, 2, 0], [1, 2, 1]])
+    operands = [i32(5, span=(0, 4)), places, const([2, 3, 2]), positive(5), weights(4, 2)]
+    case("EMBEDDING_LOOKUP_SPARSE", operands, "EmbeddingLookupSparse", combiner=combiner)
+for shape, options in (
+    ((1, 4, 6, 4, 3), {**window(SAME, (2, 1), RELU), "strideD": 2}),
+    ((1, 4, 7, 8, 3), {**window(VALID, (2, 2)), "strideD": 1, "dilationDFactor": 2}),
+):
+    operands = [const(shape), weights(2, 3, 2, 3, 2), f32(1, 2, 3, 4, 2), weights(3)]
+    case("CONV_3D_TRANSPOSE", operands, "Conv3D", **options)
+for limit, overlap, least in ((8, 0.3, -1.0), (40, 0.1, 0.5), (3, 0.5, 9.0)):
+    operands = [f32(30, 4), f32(30), const(limit), const(overlap), const(least)]
+    case("NON_MAX_SUPPRESSION_V4", operands, out=["int32", "int32"])
+    for sigma in (0.0, 0.2):
+        operands = [f32(30, 4), positive(30), const(limit), const(overlap + 0.3), const(least), const(sigma)]
+        case("NON_MAX_SUPPRESSION_V5", operands, out=["int32", "float32", "int32"])
+case("NON_MAX_SUPPRESSION_V4", [f32(9, 4), f32(9), i32(span=(2, 9)), const(0.2), f32()], out=["int32"] * 2)
+case("DILATE", [f32(-1, 3), const([2, 3]), f32()])
+for function in range(1, 7):
+    x, start = (f32(5, 7), const(0.5)) if function < 5 else (bits(5, 7), const(function == 5))
+    windows = (const(entries, "int64") for entries in ([2, 2], [1, 2], [2, 1]))
+    case("REDUCE_WINDOW", [x, start, *windows], "ReduceWindow", x.dtype, reduceFunction=function)
+
+
 def int8_weights(*shape, axis=None, seed=0):
     scale = 0.004 if axis is None else np.linspace(0.002, 0.006, shape[axis])
     return filled(Tensor(shape, "int8", scale, axis=axis or 0, span=(-127, 128)), seed)
@@ -264,6 +323,7 @@ for axis in (None, 0):
         )
 for flag in BOOLS:
     case("BATCH_MATMUL", [f32(2, 3, 8), int8_weights(8, 4)], "BatchMatMul", asymmetricQuantizeInputs=flag)
+    case("BATCH_MATMUL", [f32(2, 3, 8), int8_weights(8, 8, axis=1 - flag)], "BatchMatMul", adjY=flag)
 case(
     "DEPTHWISE_CONV_2D",
     [f32(2, 5, 5, 4), int8_weights(1, 3, 3, 4, axis=3), weights(4)],
@@ -277,23 +337,6 @@ case(
     "TransposeConv",
     **window(SAME, (2, 2)),
 )
-
-for time_major, is_hybrid in itertools.product(BOOLS, BOOLS):
-    matrices = [
-        int8_weights(4, width, seed=i) if is_hybrid else filled(f32(4, width, span=(-1, 1)), i)
-        for i, width in enumerate([5] * 4 + [4] * 4)
-    ]
-    biases = [filled(f32(4), seed) for seed in range(4)]
-    state = [f32(3 if time_major else 2, 4, fields={"isVariable": True}) for _ in range(2)]
-    operands = [f32(2, 3, 5), *matrices, None, None, None, *biases, None, None, *state]
-    case(
-        "UNIDIRECTIONAL_SEQUENCE_LSTM",
-        operands,
-        "UnidirectionalSequenceLSTM",
-        fusedActivationFunction=TANH,
-        timeMajor=time_major,
-        cellClip=0.8,
-    )
 
 
 def integer_cases(dtype):
@@ -364,6 +407,11 @@ def integer_cases(dtype):
     )
     coded("PRELU", [q(60, 50), filled(q(50, scale=0.007, zero=3))], only="int8 uint8")
     coded("LEAKY_RELU", [q(3000)], "LeakyRelu", alpha=0.3)
+    # The ratio of these scales is a tie in float32, and just off one in float64.
+    for op, options in (("LEAKY_RELU", {"kind": "LeakyRelu", "alpha": 0.3}), ("RELU", {}), ("RELU6", {})):
+        coded(op, [q(9000, scale=0.0106)], out=q(scale=0.0128), **options)
+    for op in ("ADD", "SUB"):
+        coded(op, [q(900, scale=0.25), q(900, scale=1 / 16)], op.title(), q(scale=0.25), "int16")
     for op in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH"):
         coded(
             op,

@@ -12,58 +12,10 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import nnkit as nk
 from tests.support import models, mutation
+from tests.support.graphdef import boolean, const, function, node, placeholder
 from tests.support.results import assert_close, evaluated
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
-
-
-def attribute(value):
-    """Text that starts with a field's name stands as it is."""
-    if isinstance(value, list):
-        return f"list {{ i: {value} }}"
-    if isinstance(value, str):
-        return value if ":" in value or "{" in value else f's: "{value}"'
-    return {bool: "b", int: "i", float: "f"}[type(value)] + f": {value}"
-
-
-def node(name, op, *inputs, **attrs):
-    parts = [f'input: "{read}"' for read in inputs]
-    parts += [f'attr {{ key: "{key}" value {{ {attribute(value)} }} }}' for key, value in attrs.items()]
-    return f'node {{ name: "{name}" op: "{op}" {" ".join(parts)} }}\n'
-
-
-def dims(shape):
-    return "unknown_rank: true" if shape is None else " ".join(f"dim {{ size: {size} }}" for size in shape)
-
-
-def placeholder(name, shape=(-1, 3), dtype="FLOAT"):
-    return node(name, "Placeholder", dtype=f"type: DT_{dtype}", shape=f"shape {{ {dims(shape)} }}")
-
-
-def const(name, values, shape=None):
-    values = np.asarray(values)
-    dtype, field = ("FLOAT", "float_val") if values.dtype.kind == "f" else ("INT32", "int_val")
-    elements = f"{field}: {values.ravel().tolist()}"
-    tensor = f"dtype: DT_{dtype} tensor_shape {{ {dims(shape or values.shape)} }} {elements}"
-    return node(name, "Const", value=f"tensor {{ {tensor} }}")
-
-
-def function(name, arguments, nodes, results):
-    """Arguments and results are floats."""
-    signature = [f'input_arg {{ name: "{argument}" type: DT_FLOAT }}' for argument in arguments]
-    signature += [f'output_arg {{ name: "r{i}" }}' for i in range(len(results))]
-    returns = "".join(f'ret {{ key: "r{i}" value: "{result}" }}' for i, result in enumerate(results))
-    body = "".join(text.replace("node", "node_def", 1) for text in nodes)
-    return f'function {{ signature {{ name: "{name}" {" ".join(signature)} }} {body} {returns} }}'
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load_text(*nodes, **options):
-        (tmp_path / "graph.pbtxt").write_text("".join(nodes))
-        return nk.load(tmp_path / "graph.pbtxt", **options)
-
-    return load_text
 
 
 def names(values):
@@ -96,6 +48,12 @@ DOUBLING = (
     function("small", ["v"], [const("ten", 10.0), node("less", "Less", "v", "ten:output:0")], ["less:z:0"]),
     function("double", ["v"], [node("sum", "AddV2", "v", "v")], ["sum:z:0"]),
     "}",
+)  # fmt: skip
+
+GUARDED = (
+    placeholder("x"), placeholder("p", (), "BOOL"), boolean("yes", True), node("fork", "Switch", "x", "p"),
+    node("check", "Assert", "yes", "^fork"), node("low", "Neg", "fork", "^check"),
+    node("y", "Merge", "low", "fork:1"),
 )  # fmt: skip
 
 
@@ -182,6 +140,35 @@ def test_loop_over_library_functions(load):
     assert nk.compile(load(*DOUBLING))(np.float32(3)) == 12
 
 
+@pytest.mark.parametrize(("versions", "shape"), [("", None), ("producer: 21", None), ("producer: 22", ())])
+def test_no_dims_mean_any_rank_in_an_old_or_unversioned_file(load, versions, shape):
+    assert load(placeholder("x", ()), node("y", "Neg", "x"), f"versions {{ {versions} }}")["x"].shape == shape
+
+
+@pytest.mark.parametrize(
+    ("op", "reads", "expected"),
+    [
+        (lambda x: x * 2, ("out:0", "out:0"), 0),
+        (lambda x: (x.min(), x.max()), ("parts:1", "parts:0"), 5),
+        (lambda x: (x.min(), x.max()), ("high:0", "low:0"), None),
+        (lambda x: (x.min(), x.max()), ("high:0", "high:0"), None),
+    ],
+)
+def test_results_of_a_custom_op_are_picked_by_name_only_if_that_is_clear(load, op, reads, expected, request):
+    name = f"TestTfNamed{request.node.callspec.indices['reads']}"
+    body = [node("own", name, "v"), node("gap", "Sub", *(f"own:{read}" for read in reads))]
+    nodes = placeholder("x"), node("y", "PartitionedCall", "x", f='func { name: "f" }')
+    nodes += ("library {", function("f", ["v"], body, ["gap:z:0"]), "}")
+    before = load(*nodes)
+    nk.op(name)(op)
+    for graph in (before, load(*nodes)):
+        if expected is None:
+            with pytest.raises(nk.NNKitError, match=r"'high'.*does not give their order"):
+                nk.compile(graph)
+        else:
+            assert np.all(nk.compile(graph, backend="numpy")(X) == expected)
+
+
 def test_custom_ops_open_and_take_a_definition_by_name(load):
     nodes = (
         placeholder("x"),
@@ -235,7 +222,9 @@ def test_missing_package_gives_its_install_command(load, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", [".pb", ".pbtxt"])
-@pytest.mark.parametrize("nodes", [SHUFFLED, CONVNET, DOUBLING], ids=["shuffled", "convnet", "loop"])
+@pytest.mark.parametrize(
+    "nodes", [SHUFFLED, CONVNET, DOUBLING, GUARDED], ids=["shuffled", "convnet", "loop", "switch"]
+)
 def test_mutated_file_opens_or_is_refused(nodes, suffix, tmp_path):
     text = "".join(nodes)
     content = (

@@ -11,27 +11,39 @@ from nnkit.formats.tf_common.dialect import LOWERINGS
 from tests.support import models, tflite
 from tests.support.results import assert_close, evaluated
 from tests.support.tflite_cases import FLOAT_CASES, INTEGER_CASES
+from tests.support.tflite_recurrent_cases import RECURRENT_CASES
 
 # On codes, these go through floats, which round in another order than LiteRT.
 WITHIN_A_STEP = ("L2_NORMALIZATION", "LOG_SOFTMAX", "RSQRT", "SQRT", "RESIZE_BILINEAR-uint8")
-COMPLEX = ("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS")  # ONNX Runtime has no complex numbers
-TESTED_WITH_THE_READER = {"Convolution2DTransposeBias", "DENSIFY", "IF", "STABLEHLO_COMPOSITE", "WHILE"}
+TESTED_ELSEWHERE = {
+    "Convolution2DTransposeBias", "DENSIFY", "IF", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM",
+    "WHILE", "copy",
+}  # fmt: skip
+CASES = FLOAT_CASES + INTEGER_CASES + RECURRENT_CASES
+# The reference LRN leaves out the last channel of each window, unlike the usual kernel and TensorFlow.
+# The others have no reference kernel.
+USUAL_KERNELS = ("LOCAL_RESPONSE_NORMALIZATION", "ATAN2", "BITCAST", "RIGHT_SHIFT", "DILATE", "REDUCE_WINDOW")
 
 
 def label(operator):
     return f"{operator.op}-{operator.outputs[0].dtype}"
 
 
+def suits_onnx_runtime(operator):
+    """It has no complex numbers, and at our opset cannot read a float's bits."""
+    dtypes = {tensor.dtype for tensor in (*operator.inputs, *operator.outputs) if tensor}
+    return "complex64" not in dtypes and not (operator.op == "BITCAST" and "float32" in dtypes)
+
+
 def prepared(operator, folder):
     tables, inputs = tflite.single(operator)
     path, rng = tflite.saved(tables, folder), np.random.default_rng(0)
     arrays = [tensor.random(rng, size=5) for tensor in inputs]
-    # The reference LRN leaves out the last channel of each window, unlike the usual kernel and TensorFlow.
-    kernels = "BUILTIN" if operator.op == "LOCAL_RESPONSE_NORMALIZATION" else "BUILTIN_REF"
+    kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if operator.op in USUAL_KERNELS else "BUILTIN_REF"
     return nk.load(path), arrays, tflite.reference(path, arrays, kernels)
 
 
-@pytest.mark.parametrize("operator", FLOAT_CASES + INTEGER_CASES, ids=label)
+@pytest.mark.parametrize("operator", CASES, ids=label)
 def test_op_matches_litert(operator, tmp_path):
     graph, arrays, expected = prepared(operator, tmp_path)
     steps = label(operator).startswith(WITHIN_A_STEP)
@@ -48,9 +60,7 @@ def test_integer_op_matches_on_xla(operator, tmp_path):
     assert_close(results.values(), expected, label(operator).startswith(WITHIN_A_STEP))
 
 
-@pytest.mark.parametrize(
-    "operator", [op for op in FLOAT_CASES + INTEGER_CASES if op.op not in COMPLEX], ids=label
-)
+@pytest.mark.parametrize("operator", [op for op in CASES if suits_onnx_runtime(op)], ids=label)
 def test_op_saved_as_onnx_matches(operator, tmp_path):
     pytest.importorskip("onnxruntime")
     graph, arrays, expected = prepared(operator, tmp_path)
@@ -70,4 +80,5 @@ def test_op_saved_as_onnx_matches(operator, tmp_path):
 def test_every_op_has_a_case():
     nk.ir.find_op("tflite.ADD")
     supported = {name.removeprefix("tflite.") for name in LOWERINGS if name.startswith("tflite.")}
-    assert supported == {operator.op for operator in FLOAT_CASES + INTEGER_CASES} | TESTED_WITH_THE_READER
+    builtins = {name for name in supported if not name.startswith("STABLEHLO")}
+    assert builtins == {operator.op for operator in CASES} | TESTED_ELSEWHERE

@@ -173,6 +173,50 @@ def test_signature_chooses_a_subgraph_and_names_its_ends(tmp_path):
         nk.load(path, signature="c")
 
 
+@pytest.mark.parametrize(
+    ("inputs", "outputs"),
+    [
+        ({"x": 0}, {"a": 1, "b": 1}),
+        ({"x": 0}, {"y": 1, "echo": 0}),
+        ({"x": 0}, {"y": 1, "x": 0}),
+        ({"h": 0}, {"h": 1}),
+    ],
+)
+def test_signatures_names_may_share_a_tensor_or_a_spelling(inputs, outputs, tmp_path):
+    sides = {"inputs": inputs, "outputs": outputs}
+    maps = {
+        key: [table("TensorMap", name=n, tensorIndex=i) for n, i in side.items()]
+        for key, side in sides.items()
+    }
+    tables = model(
+        chain("NEG", shape=(2, 3)), signatures=[table("SignatureDef", signatureKey="step", **maps)]
+    )
+    tables.subgraphs[0].outputs = list(outputs.values())
+    path = saved(tables, tmp_path)
+    expected = tflite.interpreter(path).get_signature_runner("step")(**dict.fromkeys(inputs, X))
+    graph = nk.load(path, signature="step")
+    own_names = dict(graph.metadata.get("input_aliases", ()))
+    results = nk.compile(graph, backend="numpy").run({own_names.get(name, name): X for name in inputs})
+    assert list(results) == list(outputs)
+    assert_close(map(results.get, expected), expected.values())
+
+
+def test_only_a_custom_op_may_read_a_tensor_that_nothing_writes(tmp_path):
+    x, scratch, y = Tensor((4,), name="x"), Tensor((4,), name="scratch"), Tensor((4,), name="y")
+    graph = nk.load(saved(model(([x], [Operator("Accelerate", [scratch, x], [y])], [y])), tmp_path))
+    assert (list(map(str, graph.inputs)), graph["scratch"].data.tolist()) == (["x"], [0] * 4)
+    with pytest.raises(nk.NNKitError, match="'scratch', which no node"):
+        nk.load(saved(model(([x], [Operator("ADD", [scratch, x], [y])], [y])), tmp_path))
+
+
+def test_op_without_results_prints_and_is_refused(tmp_path):
+    inputs, operators, outputs = chain("NEG")
+    graph = nk.load(saved(model((inputs, [*operators, Operator("Log", inputs, [])], outputs)), tmp_path))
+    assert "tflite.Log" in str(graph)
+    with pytest.raises(nk.NNKitError, match=r"tflite\.Log"):
+        nk.compile(graph)
+
+
 def test_sparse_float16_weights_become_one_constant(tmp_path):
     path, x = saved(sparse_weights(), tmp_path), np.ones((4, 4), np.float32)
     graph = nk.load(path)

@@ -8,13 +8,14 @@ import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tf_common import lowers
+from nnkit.formats.tf_common.checks import from_the_front
 from nnkit.ir import DType, Value, emit
 from nnkit.ops import build, static_sizes
 from nnkit.shapes import equal, require
 
 lowers("movement", "tf.TensorListFromTensor tf.TensorListStack")(lambda rows, item_shape: rows)
 lowers("indexing", "tf.TensorListGetItem")(
-    lambda rows, index, item_shape: emit("gather", rows, index, axis=0)
+    lambda rows, index, item_shape: emit("gather", rows, from_the_front(index), axis=0)
 )
 
 
@@ -41,6 +42,5 @@ def set_item(rows: Value, index: Value, item: Value) -> Any:
         )
         pads.append((0, new - old))
     rows = emit("pad", rows, pads=pads) if any(more != 0 for _, more in pads) else rows
-    return emit(
-        "scatter_nd", rows, build.reshape(build.cast(index, np.int64), (1, 1)), build.unsqueeze(item, 0)
-    )
+    place = build.reshape(build.cast(from_the_front(index), np.int64), (1, 1))
+    return emit("scatter_nd", rows, place, build.unsqueeze(item, 0))

@@ -11,20 +11,52 @@ import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.tf_common import arithmetic, lowers, movement
+from nnkit.formats.tf_common.checks import after, checked
 from nnkit.formats.tf_common.control import inline
-from nnkit.formats.tf_common.dialect import number
+from nnkit.formats.tf_common.dialect import number, producer
 from nnkit.formats.tf_common.spatial import layout_of, transposed_pads, window_pads
-from nnkit.ir import Graph, Value, emit
+from nnkit.ir import Graph, Late, Value, emit, find_op
 from nnkit.ops import build, static
 from nnkit.ops.define import require_rank
 from nnkit.ops.windows import FIRST, LAST, filter_perm, join_layout, split_layout
 from nnkit.shapes import Pads, Shape, broadcast_shapes, require_equal
 
-_PASS_THROUGH = "tf.Identity tf.IdentityN tf.StopGradient tf.PreventGradient tf.Snapshot tf.CheckNumerics"
+_PASS_THROUGH = "tf.Identity tf.IdentityN tf.StopGradient tf.PreventGradient tf.Snapshot"
 
 lowers("movement", f"{_PASS_THROUGH} tf.PlaceholderWithDefault")(lambda *values: values)
 lowers("movement", "tf.ConcatV2")(lambda *operands: build.concat(operands[:-1], number(operands[-1])))
 lowers("movement", "tf.Concat")(lambda axis, *parts: build.concat(parts, number(axis)))
+
+
+# The reader has found which way the data goes. A Merge that only a run can settle became an If.
+lowers("control", "tf.Switch")(lambda x, predicate: (x, x))
+lowers("control", "tf.Merge")(lambda x, *, index: (x, build.constant(index, np.int32)))
+
+
+@lowers("control", "tf.Assert")
+def assertion(condition: Value, *, message: str) -> Any:
+    return checked(build.constant(True), condition, f"the model's assertion failed. {message}".strip())
+
+
+@lowers("control", "tf.CheckNumerics tf.CheckNumericsV2")
+def check_numerics(x: Value, *, message: str = "") -> Any:
+    cause = f"the model's CheckNumerics found NaN or infinity. {message}".strip()
+    passed = checked(build.constant(True), emit("abs", x) < np.inf, cause)
+    return after(x, passed), passed
+
+
+@lowers("control", "tf.named_results")
+def named_results(*results: Value, names: Sequence[str]) -> Sequence[Value]:
+    """A function picks results by their names, and only TensorFlow knows the order of a custom op's."""
+    source = producer(results[0])
+    if source and not find_op(source.op):
+        raise Late(*(result.shape for result in results))
+    if len(names) > 1 or (source and len(source.outputs) > len(results)):
+        raise UnsupportedError(
+            f"it reads {' and '.join(map(repr, names))} from a custom op with several results, and the file "
+            "does not give their order. Freeze the model so that the op is outside any function"
+        )
+    return results
 
 
 @lowers("movement", "tf.EnsureShape")

@@ -103,26 +103,26 @@ def placeholder(name: str, data_type: int) -> Any:
 
 
 class Attributes:
-    """Turns the attributes of one file into plain values. `function` gives a function's graph by name."""
+    """Turns the attributes of one file into plain values."""
 
-    def __init__(self, function: Callable[[str], Any]) -> None:
-        self.function = function
+    def __init__(self) -> None:
         self.unpacked = 0
 
-    def value(self, attribute: Any) -> Any:
+    def value(self, attribute: Any, function: Callable[[str], Any]) -> Any:
+        """`function` gives a function's graph by name."""
         kind = attribute.WhichOneof("value")
         if kind == "list":
             lists = attribute.list.ListFields()
-            return tuple(self._plain(field.name, item) for field, items in lists for item in items)
-        return kind and self._plain(kind, getattr(attribute, kind))
+            return tuple(self._plain(field.name, item, function) for field, items in lists for item in items)
+        return kind and self._plain(kind, getattr(attribute, kind), function)
 
-    def _plain(self, kind: str, item: Any) -> Any:
+    def _plain(self, kind: str, item: Any, function: Callable[[str], Any]) -> Any:
         convert: dict[str, Callable[[Any], Any]] = {
             "s": lambda string: string.decode(errors="replace"),
             "type": dtype_of,
             "shape": sizes_of,
             "tensor": self.array,
-            "func": lambda reference: self.function(reference.name),
+            "func": lambda reference: function(reference.name),
         }
         return convert[kind](item) if kind in convert else item
 

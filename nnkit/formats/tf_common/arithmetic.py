@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkit.errors import UnsupportedError
-from nnkit.formats.numerics import erfc
+from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.formats.numerics import atan2, erfc
+from nnkit.formats.tf_common.checks import divisor, no_less_than
 from nnkit.formats.tf_common.dialect import holds_dims, lowers, number, numbers
-from nnkit.formats.tf_common.movement import transposed
+from nnkit.formats.tf_common.movement import element, transposed
 from nnkit.ir import Value, axis_from_front, emit, is_integer
 from nnkit.ops import build
 from nnkit.ops.define import require_choice
+from nnkit.shapes import require_equal
 
 _SAME_AS_CORE = {
     "abs": "tf.Abs tflite.ABS",
@@ -30,7 +33,6 @@ _SAME_AS_CORE = {
     "ceil": "tf.Ceil tflite.CEIL",
     "cos": "tf.Cos tflite.COS",
     "cosh": "tf.Cosh",
-    "div": "tf.Div tf.RealDiv tflite.DIV",
     "equal": "tf.Equal tflite.EQUAL",
     "erf": "tf.Erf",
     "exp": "tf.Exp tflite.EXP",
@@ -42,13 +44,10 @@ _SAME_AS_CORE = {
     "log1p": "tf.Log1p",
     "maximum": "tf.Maximum tflite.MAXIMUM",
     "minimum": "tf.Minimum tflite.MINIMUM",
-    "mod": "tf.FloorMod tflite.FLOOR_MOD",
     "mul": "tf.Mul tflite.MUL",
     "neg": "tf.Neg tflite.NEG",
     "not": "tf.LogicalNot tflite.LOGICAL_NOT",
     "or": "tf.LogicalOr tf.BitwiseOr tflite.LOGICAL_OR",
-    "pow": "tf.Pow tflite.POW",
-    "rem": "tf.Mod tf.TruncateMod",
     "round": "tf.Round tf.Rint tflite.ROUND",
     "rsqrt": "tf.Rsqrt tflite.RSQRT",
     "sign": "tf.Sign tflite.SIGN",
@@ -57,7 +56,7 @@ _SAME_AS_CORE = {
     "sqrt": "tf.Sqrt tflite.SQRT",
     "sub": "tf.Sub tflite.SUB",
     "tan": "tf.Tan",
-    "where": "tf.SelectV2 tflite.SELECT_V2",
+    "where": "tf.SelectV2",
     "xor": "tf.BitwiseXor tflite.BITWISE_XOR",
 }
 _ACTIVATIONS = {
@@ -74,13 +73,17 @@ elementwise = functools.partial(lowers, "elementwise")
 activation = functools.partial(lowers, "activation")
 reduction = functools.partial(lowers, "reduction")
 
+elementwise("tf.Div tf.RealDiv tflite.DIV")(lambda a, b: a / divisor(b))
+elementwise("tf.FloorMod tflite.FLOOR_MOD")(lambda a, b: emit("mod", a, divisor(b)))
+elementwise("tf.Mod tf.TruncateMod")(lambda a, b: emit("rem", a, divisor(b)))
+elementwise("tf.Atan2 tflite.ATAN2")(atan2)
 elementwise("tf.Greater tflite.GREATER")(lambda a, b: a > b)
 elementwise("tf.GreaterEqual tflite.GREATER_EQUAL")(lambda a, b: a >= b)
 elementwise("tf.NotEqual tflite.NOT_EQUAL")(lambda a, b: ~emit("equal", a, b))
 elementwise("tf.AddN tflite.ADD_N")(lambda *terms: functools.reduce(operator.add, terms))
 elementwise("tf.Square tflite.SQUARE")(lambda x: x * x)
 elementwise("tf.Reciprocal")(lambda x: 1 / x)
-elementwise("tf.Erfc")(lambda x: 1 - emit("erf", x) if x.dtype == np.float64 else erfc(x))
+elementwise("tf.Erfc")(erfc)
 elementwise("tf.IsNan")(lambda x: ~emit("equal", x, x))
 elementwise("tf.IsInf")(lambda x: emit("equal", emit("abs", x), math.inf))
 elementwise("tf.IsFinite")(lambda x: emit("abs", x) < math.inf)
@@ -100,13 +103,60 @@ def squared_difference(a: Value, b: Value) -> Any:
 def floor_div(a: Value, b: Value) -> Any:
     if not is_integer(a.dtype):
         return emit("floor", a / b)
+    b = divisor(b)
     if holds_dims(a) or holds_dims(b):  # inference turns this form into a formula
         return (a - emit("mod", a, b)) / b
     # That subtraction can overflow. The two remainders differ just where truncating has rounded up.
     return a / b - build.cast(~emit("equal", emit("mod", a, b), emit("rem", a, b)), a.dtype)
 
 
-@elementwise("tf.Select tflite.SELECT")
+@elementwise("tf.Pow tflite.POW")
+def power(a: Value, b: Value) -> Any:
+    if is_integer(b.dtype):
+        b = no_less_than(b, 0, "an integer cannot be raised to a negative power")
+    return emit("pow", a, b)
+
+
+def _shift(op: str, x: Value, bits: Value) -> Any:
+    return emit(op, x, emit("clip", bits, low=0, high=8 * x.dtype.itemsize - 1))
+
+
+elementwise("tf.LeftShift")(functools.partial(_shift, "shift_left"))
+elementwise("tf.RightShift tflite.RIGHT_SHIFT")(functools.partial(_shift, "shift_right"))
+
+
+@elementwise("tf.Bitcast tflite.BITCAST")
+def bitcast(x: Value, *, out: Value) -> Any:
+    """Between widths, the narrow elements lie along a last axis, with the lowest bits first."""
+    if x.dtype.kind in "bc" or out.dtype.kind in "bc":
+        raise UnsupportedError("the bits of booleans and complex numbers cannot be read as another dtype")
+    before, after = x.dtype.itemsize, out.dtype.itemsize
+    if before != after:
+        narrow, wide = sorted((before, after))
+        x, places = (
+            emit("bitcast", x, dtype=f"u{before}"),
+            np.arange(0, 8 * wide, 8 * narrow, dtype=f"u{wide}"),
+        )
+        if before > after:
+            x = build.cast(emit("shift_right", build.unsqueeze(x, -1), places), f"u{after}")
+        else:
+            require_equal(x.shape[-1], len(places), "the last axis must hold the parts of one wide element")
+            parts = emit("shift_left", build.cast(x, places.dtype), places)
+            x = functools.reduce(operator.or_, (element(parts, i, -1) for i in range(len(places))))
+    return emit("bitcast", x, dtype=out.dtype)
+
+
+@elementwise("tf.Bucketize tflite.BUCKETIZE")
+def bucketize(x: Value, *, boundaries: Sequence[float]) -> Any:
+    """How many boundaries each element has reached."""
+    if sorted(boundaries) != list(boundaries):
+        raise ShapeError(f"the boundaries must be in order, but are {list(boundaries)}")
+    real = np.float64 if x.dtype == np.float64 else np.float32
+    reached = ~(build.unsqueeze(build.cast(x, real), -1) < np.array(boundaries, real))
+    return emit("reduce_sum", build.cast(reached, np.int32), axes=(-1,))
+
+
+@elementwise("tf.Select")
 def select(condition: Value, yes: Value, no: Value) -> Any:
     """A vector of conditions chooses whole rows."""
     if condition.rank == 1:

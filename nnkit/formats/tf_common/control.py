@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit.errors import FormatError, LimitError, ShapeError
-from nnkit.formats.tf_common.dialect import lowers
+from nnkit.formats.tf_common.checks import after
+from nnkit.formats.tf_common.dialect import holds_dims, lowers, number
 from nnkit.ir import Builder, Graph, Type, Value, current_builder, emit, lower_nodes
 from nnkit.limits import MAX_NESTING, MAX_NODES
 from nnkit.ops import build
@@ -24,20 +25,19 @@ _LOWERINGS_OF_A_BODY = 4  # a loop's body is lowered again until its shapes sett
 class Subgraphs:
     """Reads each subgraph of a file once, and refuses recursion and nests that would grow without end."""
 
-    def __init__(self, read: Callable[[Any], Graph]) -> None:
-        self._read = read
+    def __init__(self) -> None:
         self._open: list[Hashable] = []
         self._done: dict[Hashable, Graph] = {}
         self._expanded: dict[Graph, int] = {}
 
-    def __getitem__(self, key: Hashable) -> Graph:
+    def fetch(self, key: Hashable, read: Callable[[], Graph]) -> Graph:
         if key in self._open:
             raise FormatError(f"The subgraph {key!r} calls itself, which is not supported. Use a loop.")
         if len(self._open) > MAX_NESTING:
             raise LimitError(f"Subgraphs are nested more than {MAX_NESTING} deep. Flatten the model.")
         if key not in self._done:
             self._open.append(key)
-            graph = self._done[key] = self._read(key)
+            graph = self._done[key] = read()
             self._open.pop()
             self._expanded[graph] = len(graph.nodes) + sum(
                 self._expanded[inner] * (_LOWERINGS_OF_A_BODY if "while" in node.op.lower() else 1)
@@ -77,13 +77,31 @@ def _not_empty(x: Value) -> Value:
     return _truth(build.sizes(x.size) if x.shape else x)
 
 
-def _branch(truth: Truth, condition: Value, *arguments: Value, then_branch: Graph, else_branch: Graph) -> Any:
+def _choose(index: Value, arguments: Sequence[Value], branches: Sequence[Graph]) -> Any:
+    """A choice that is known leaves only its branch. Constants go into a branch as they are."""
+    if index.contents is not None and not holds_dims(index):
+        return inline(branches[int(number(index))], arguments)
+
     def lowered(source: Graph) -> Graph:
         with Builder(source.name, current_builder()) as builder:
-            results = inline(source, [builder.input(value.name, value.type) for value in arguments])
+            results = inline(
+                source, [v if v.is_constant else builder.input(v.name, v.type) for v in arguments]
+            )
         return builder.finish(results)
 
-    return emit("cond", truth(condition), *arguments, branches=(lowered(else_branch), lowered(then_branch)))
+    passed = [value for value in arguments if not value.is_constant]
+    return emit("cond", index, *passed, branches=tuple(map(lowered, branches)))
+
+
+def _branch(truth: Truth, condition: Value, *arguments: Value, then_branch: Graph, else_branch: Graph) -> Any:
+    return _choose(truth(condition), arguments, (else_branch, then_branch))
+
+
+@lowers("control", "tf.Case tf.StatelessCase")
+def case(index: Value, *arguments: Value, branches: Sequence[Graph]) -> Any:
+    """An index that is out of range, on either side, takes the last branch."""
+    last = len(branches) - 1
+    return _choose(emit("where", (index >= 0) & (index < last), index, last), arguments, branches)
 
 
 def _while(truth: Truth, *state: Value, cond: Graph, body: Graph) -> Any:
@@ -94,10 +112,10 @@ def _while(truth: Truth, *state: Value, cond: Graph, body: Graph) -> Any:
             builder.input("trip", Type(np.dtype(np.int64), ()))
             taken = [builder.input(value.name, type_) for value, type_ in zip(state, types, strict=True)]
             given = inline(body, taken)
-            more = truth(inline(cond, given)[0])
+            more = truth(after(*inline(cond, given)))
             wider = [_covering(*stages) for stages in zip(state, types, given, strict=True)]
         if wider == types or builder.problems:
-            go, limit = truth(inline(cond, state)[0]), np.int64(np.iinfo(np.int64).max)
+            go, limit = truth(after(*inline(cond, state))), np.int64(np.iinfo(np.int64).max)
             return emit("loop", limit, go, *state, body=builder.finish([more, *given]), carried=len(state))
         types = wider
     raise ShapeError("the shapes of the loop's values do not settle")
@@ -106,7 +124,7 @@ def _while(truth: Truth, *state: Value, cond: Graph, body: Graph) -> Any:
 lowers("control", "tf.If tf.StatelessIf")(functools.partial(_branch, _not_empty))
 lowers("control", "tf.While tf.StatelessWhile")(functools.partial(_while, _not_empty))
 lowers("control", "tflite.IF")(functools.partial(_branch, _truth))
-lowers("control", "tflite.WHILE")(functools.partial(_while, _truth))
+lowers("control", "tflite.WHILE tflite.STABLEHLO_WHILE")(functools.partial(_while, _truth))
 
 
 def _covering(first: Value, taken: Type, given: Value) -> Type:

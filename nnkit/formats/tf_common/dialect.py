@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 from nnkit.errors import FormatError, LimitError
-from nnkit.ir import ABSENT, UNKNOWN, Names, Node, Op, Type, Value, register
+from nnkit.ir import ABSENT, UNKNOWN, Names, Node, Op, Type, Value, current_builder, register
 from nnkit.limits import MAX_RANK
 from nnkit.ops import static
 from nnkit.shapes import Shape, symbol, symbol_name
@@ -26,6 +27,7 @@ def lowers(family: str, names: str) -> Callable[[F], F]:
     """The decorated function lowers these ops, as in `"tf.Reshape tflite.RESHAPE"`.
 
     It gets the attributes that it names. As `out`, it may ask for the result as the file declares it.
+    A name in lower case is no op of the format's: a reader adds such nodes.
     """
 
     def define(function: F) -> F:
@@ -70,6 +72,12 @@ def number(value: Value) -> Any:
 def holds_dims(value: Value) -> bool:
     """Whether a value is part of the arithmetic on symbolic sizes that inference follows."""
     return value.contents is not None and value.contents.dtype == object
+
+
+def producer(value: Value, lookback: int | None = None) -> Node | None:
+    """The node that made a value, if it is among the last ones of the graph being built."""
+    recent = itertools.islice(reversed(current_builder().nodes), lookback)
+    return next((node for node in recent if value in node.outputs), None)
 
 
 def declared_shape(name: str, sizes: Sequence[int], symbols: Names) -> Shape:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
+from nnkit.formats.tf_common.checks import from_the_front, no_less_than
 from nnkit.formats.tf_common.dialect import lowers, number
 from nnkit.formats.tf_common.movement import shape_operand
 from nnkit.ir import Late, Value, axis_from_front, emit
 from nnkit.ops import build, partial_sizes, static_sizes
-from nnkit.shapes import product
+from nnkit.shapes import minimum, product, require_same_shape
 
 indexing = functools.partial(lowers, "indexing")
 
@@ -20,7 +21,7 @@ indexing = functools.partial(lowers, "indexing")
 @indexing("tf.Gather tflite.GATHER")
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Any:
     shared = batch_dims + indices.rank if batch_dims < 0 else batch_dims
-    axis = axis_from_front(axis, x.rank)
+    axis, indices = axis_from_front(axis, x.rank), from_the_front(indices)
     if not shared:
         return emit("gather", x, indices, axis=axis)
     if shared > min(axis, indices.rank):
@@ -51,9 +52,9 @@ def _with_spare_cells(x: Value, indices: Value) -> tuple[Value, Value]:
 
 @indexing("tf.GatherNd tflite.GATHER_ND")
 def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str = "") -> Any:
-    return emit(
-        "gather_nd", *(_with_spare_cells(x, indices) if bad_indices_policy == "IGNORE" else (x, indices))
-    )
+    if bad_indices_policy == "IGNORE":
+        return emit("gather_nd", *_with_spare_cells(x, indices))
+    return emit("gather_nd", x, from_the_front(indices))
 
 
 @indexing("tf.TensorScatterUpdate")
@@ -61,7 +62,7 @@ def scatter_into(
     x: Value, indices: Value, updates: Value, combine: str = "set", *, bad_indices_policy: str = ""
 ) -> Any:
     if bad_indices_policy != "IGNORE":
-        return emit("scatter_nd", x, indices, updates, combine=combine)
+        return emit("scatter_nd", x, from_the_front(indices), updates, combine=combine)
     wider = emit("scatter_nd", *_with_spare_cells(x, indices), updates, combine=combine)
     return emit("pad", wider, pads=[(0, old - new) for old, new in zip(x.shape, wider.shape, strict=True)])
 
@@ -72,6 +73,28 @@ def scatter_nd(indices: Value, updates: Value, shape: Value, *, bad_indices_poli
     return scatter_into(zeros, indices, updates, "add", bad_indices_policy=bad_indices_policy)
 
 
+@indexing("tf.SparseToDense tflite.SPARSE_TO_DENSE")
+def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Any:
+    dense = build.broadcast(build.reshape(default, ()), shape_operand(shape))
+    rows = indices if indices.rank == 2 else build.reshape(indices, (indices.size, 1))
+    return scatter_into(dense, rows, build.broadcast(values, rows.shape[:1]))
+
+
+@indexing("tflite.MATRIX_SET_DIAG")
+def set_diagonal(x: Value, diagonal: Value) -> Any:
+    rows, columns = x.shape[-2:]
+    wanted = (*x.shape[:-2], minimum(rows, columns))
+    require_same_shape(diagonal.shape, wanted, "there must be one element for each cell of the diagonal")
+    by_row = emit("pad", diagonal, pads=[*[(0, 0)] * (x.rank - 2), (0, rows - wanted[-1])])
+    on_it = emit("equal", build.unsqueeze(emit("iota", size=rows), 1), emit("iota", size=columns))
+    return emit("where", on_it, build.unsqueeze(by_row, -1), x)
+
+
+@indexing("tf.MatrixDiag tflite.MATRIX_DIAG")
+def diagonal_matrix(diagonal: Value) -> Any:
+    return set_diagonal(build.full((*diagonal.shape, diagonal.shape[-1]), 0, diagonal.dtype), diagonal)
+
+
 @indexing("tf.OneHot tflite.ONE_HOT")
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     classes = emit("iota", size=static_sizes(depth)[0])
@@ -79,7 +102,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
     return build.move_axis(emit("where", hot, on, off), -1, axis)
 
 
-@indexing("tf.ReverseSequence tflite.REVERSE_SEQUENCE")
+@indexing("tflite.REVERSE_SEQUENCE")
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Any:
     """Each sequence is reversed up to its length."""
 
@@ -90,6 +113,12 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int =
     ends = along(build.cast(lengths, np.int64), batch_dim)
     sources = build.broadcast(emit("where", at < ends, ends - 1 - at, at), x.shape)
     return emit("gather_elements", x, sources, axis=seq_dim)
+
+
+@indexing("tf.ReverseSequence")
+def reverse_checked(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Any:
+    lengths = no_less_than(lengths, 0, "the length of a sequence cannot be negative")
+    return reverse_sequence(x, lengths, seq_dim=seq_dim, batch_dim=batch_dim)
 
 
 @lowers("reduction", "tf.TopKV2 tflite.TOPK_V2")

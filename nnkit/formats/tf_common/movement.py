@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
+from nnkit.formats.tf_common.checks import checked, from_the_front, no_less_than
 from nnkit.formats.tf_common.dialect import lowers, number, numbers
 from nnkit.ir import Late, Quantization, Value, axis_from_front, emit, is_integer
 from nnkit.ops import build, partial_sizes, static_sizes
@@ -26,6 +27,8 @@ from nnkit.shapes import (
     require_equal,
     slice_span,
 )
+
+_TOWARD_THE_LIMIT = "a range must step toward its limit"
 
 movement = functools.partial(lowers, "movement")
 shape_op = functools.partial(lowers, "shape")
@@ -57,7 +60,10 @@ def shape_operand(shape: Value) -> list[Size]:
 
 
 def pairs(value: Value) -> list[tuple[Size, Size]]:
+    """The cells to pad or crop, before and after each axis."""
     flat = static_sizes(value)
+    for amount in flat:
+        require_at_least(amount, 0, "the cells to pad or crop cannot be negative")
     return list(zip(flat[::2], flat[1::2], strict=True))
 
 
@@ -121,21 +127,24 @@ def slice_by_size(x: Value, begin: Value, size: Value) -> Any:
         zip(x.shape, partial_sizes(begin), partial_sizes(size), strict=True)
     ):
         if length is None or (start is None and length == -1):
-            first, count = element(begin, axis), element(size, axis)
+            first = from_the_front(element(begin, axis))
+            count = no_less_than(element(size, axis), -1, "the only negative length of a slice is -1")
+            first = checked(first, first <= whole, "a slice must start inside its axis. Check the feeds.")
             cells = emit("range", first, emit("where", count < 0, whole, first + count), 1)
             x = emit("gather", x, cells, axis=axis)
         elif start is None:
-            x = emit("gather", x, run_from(element(begin, axis), length), axis=axis)
+            x = emit("gather", x, run_from(from_the_front(element(begin, axis)), length), axis=axis)
         else:
             stop = whole if length == -1 else start + length
-            for later, earlier in ((start, 0), (stop, start), (whole, stop)):
+            require_at_least(start, 0, "the start of a slice cannot be negative")
+            for later, earlier in ((stop, start), (whole, stop)):
                 require_at_least(later, earlier, "a slice must lie inside its axis")
             x = x if (start, stop) == (0, whole) else build.slice_axis(x, axis, start, stop)
     return x
 
 
-def element(vector: Value, index: int) -> Any:
-    return emit("gather", vector, np.int64(index), axis=0)
+def element(x: Value, index: int, axis: int = 0) -> Any:
+    return emit("gather", x, np.int64(index), axis=axis)
 
 
 def run_from(start: Value, length: Size) -> Any:
@@ -207,6 +216,9 @@ def pad(x: Value, amounts: Value, value: Value | None = None) -> Any:
 
 @movement("tf.MirrorPad tflite.MIRROR_PAD")
 def mirror_pad(x: Value, amounts: Value, *, mode: str) -> Any:
+    for size, pair in zip(x.shape, pairs(amounts), strict=False):
+        for amount in filter(None, pair):
+            require_at_least(size, amount + (mode == "REFLECT"), "there must be enough cells to mirror")
     return emit("pad", x, pads=pairs(amounts), mode=mode.lower())
 
 
@@ -238,9 +250,13 @@ def value_range(*bounds: Value) -> Any:
         # Dividing in float64 and rounding gives that too, and survives a compiler that takes reciprocals.
         first, last, gap = (build.reshape(bound, ()) for bound in bounds)
         steps = build.cast(last - first, np.float64) / build.cast(gap, np.float64)
+        steps = checked(steps, steps >= 0, f"{_TOWARD_THE_LIMIT}. Check the feeds.")
         return first + gap * emit("range", 0, emit("ceil", build.cast(steps, gap.dtype)), 1)
     start, stop, step = (partial_sizes(bound)[0] for bound in bounds)
     if None in (start, stop) or type(step) is not int:
-        return emit("range", *(build.reshape(bound, ()) for bound in bounds))
+        first, last, gap = (build.reshape(bound, ()) for bound in bounds)
+        heads_there = emit("where", gap > 0, first <= last, first >= last)
+        return emit("range", checked(first, heads_there, f"{_TOWARD_THE_LIMIT}. Check the feeds."), last, gap)
+    require_at_least(*((stop, start) if step > 0 else (start, stop)), _TOWARD_THE_LIMIT)
     count = ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
     return emit("iota", size=maximum(count, 0), start=start, step=step, dtype=bounds[0].dtype)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.tf_common.checks import checked
 from nnkit.formats.tf_common.dialect import lowers, numbers
 from nnkit.ir import Value, emit
 from nnkit.ops import build
@@ -34,5 +35,14 @@ def real_part(x: Value) -> Any:
     return build.cast(x, np.finfo(x.dtype).dtype)
 
 
-lowers("elementwise", "tf.Imag tflite.IMAG")(lambda x: real_part(x * -1j))
+@lowers("elementwise", "tf.Imag tflite.IMAG")
+def imaginary_part(x: Value) -> Any:
+    """A quarter turn would make NaN of it beside an infinite real part, so its bits are read if they fit."""
+    if x.dtype == np.complex64:
+        bits = emit("shift_right", emit("bitcast", x, dtype=np.uint64), 32)
+        return emit("bitcast", build.cast(bits, np.uint32), dtype=np.float32)
+    finite = emit("abs", real_part(x)) < np.inf
+    return real_part(checked(x, finite, "in complex128, the real part must be finite. Use complex64.") * -1j)
+
+
 lowers("elementwise", "tf.ComplexAbs tflite.COMPLEX_ABS")(lambda x: real_part(emit("abs", x)))

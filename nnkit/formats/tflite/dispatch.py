@@ -16,6 +16,17 @@ from nnkit.ops.define import require_choice
 INTEGER_KERNELS: dict[str, Lowering] = {}
 """By op. A kernel returns None to leave a node to the float function."""
 
+STATE_OPERANDS = {
+    "tflite.BIDIRECTIONAL_SEQUENCE_LSTM": slice(35, 39),
+    "tflite.BIDIRECTIONAL_SEQUENCE_RNN": slice(4, 9, 4),
+    "tflite.LSTM": slice(18, 20),
+    "tflite.RNN": slice(4, 5),
+    "tflite.SVDF": slice(4, 5),
+    "tflite.UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20),
+    "tflite.UNIDIRECTIONAL_SEQUENCE_RNN": slice(4, 5),
+}
+"""The operands that LiteRT overwrites. Here their next values are further results of the node."""
+
 _KEEP_CODES = {"movement", "shape", "indexing", "control", "quantization"}
 _ONLY_CHOOSE = "ARG_MAX ARG_MIN CAST MAXIMUM MINIMUM RESIZE_NEAREST_NEIGHBOR SELECT SELECT_V2 TOPK_V2"
 
@@ -44,6 +55,11 @@ def lower_node(function: Lowering, node: Node) -> Any:
         raise UnsupportedError(
             "it has options that are newer than the installed schema, and that may change its result. "
             "Convert the model with an older converter"
+        )
+    inner = (inner for graph in node.subgraphs for inner in graph.walk())
+    if "WHILE" in node.op and (holder := next((n for n in inner if n.op in STATE_OPERANDS), None)):
+        raise UnsupportedError(
+            f"{holder.name!r} keeps state from one trip of the loop to the next. Convert it without fusing it"
         )
     with np.errstate(divide="raise", over="raise", invalid="raise"):  # scales that make no sense
         results = _lower(function, node)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.numerics import saturating_cast
-from nnkit.formats.tf_common import arithmetic, lowers, movement
+from nnkit.formats.tf_common import arithmetic, lowers, movement, spectra
 from nnkit.formats.tf_common.control import inline
 from nnkit.formats.tf_common.dialect import holds_dims
 from nnkit.formats.tflite.dispatch import activated
-from nnkit.formats.tflite.scaling import dequantize, is_quantized, quantization, quantize
+from nnkit.formats.tflite.scaling import dequantize, is_quantized, quantize
 from nnkit.ir import Graph, Value, emit, is_float, is_integer
 from nnkit.ops import build
 from nnkit.ops.define import require_rank
@@ -24,6 +24,7 @@ for _name in ("RELU_N1_TO_1", "RELU_0_TO_1"):
 lowers("activation", "tflite.HARD_SWISH")(lambda x: x * emit("hard_sigmoid", x))
 lowers("activation", "tflite.PRELU")(lambda x, slope: emit("where", x < 0, x * slope, x))
 lowers("movement", "tflite.DENSIFY")(lambda x: x)  # the reader has done it
+lowers("movement", "tflite.copy")(lambda x: x)
 
 
 @lowers("activation", "tflite.GELU")
@@ -33,9 +34,22 @@ def gelu(x: Value, *, approximate: bool = False) -> Any:
 
 @lowers("elementwise", "tflite.CAST")
 def cast(x: Value, *, out: Value) -> Any:
+    """A complex number counts by its real part, even as a boolean."""
+    x = spectra.real_part(x) if x.dtype.kind == "c" and out.dtype.kind != "c" else x
     if is_float(x.dtype) and is_integer(out.dtype) and not holds_dims(x):
         return saturating_cast(x, out.dtype)
     return arithmetic.cast(x, out=out)
+
+
+def _select(choose: Any, *operands: Value, stored_shape: Sequence[int] = ()) -> Any:
+    """If every tensor holds one element, the result has the shape that the file gives it."""
+    if all(x.size == 1 for x in operands) and set(stored_shape) <= {1}:
+        return build.reshape(emit("where", *operands), stored_shape)
+    return choose(*operands)
+
+
+lowers("elementwise", "tflite.SELECT")(functools.partial(_select, arithmetic.select))
+lowers("elementwise", "tflite.SELECT_V2")(functools.partial(_select, functools.partial(emit, "where")))
 
 
 @lowers("norm", "tflite.L2_NORMALIZATION")
@@ -79,21 +93,6 @@ def concatenation(*parts: Value, axis: int = 0) -> Value:
 @lowers("movement", "tflite.SPLIT")
 def split(axis: Value, x: Value, *, num_splits: int) -> Any:
     return movement.split_evenly(axis, x, num_splits)
-
-
-@lowers("indexing", "tflite.EMBEDDING_LOOKUP")
-def embedding_lookup(indices: Value, table: Value, *, out: Value) -> Any:
-    if table.dtype == out.dtype:
-        return emit("gather", table, indices, axis=0)
-    # Only the rows that are asked for become floats.
-    scales = np.array(quantization(table).scale, np.float32)
-    scale = (
-        emit("gather", scales.reshape(-1, *[1] * (table.rank - 1)), indices, axis=0)
-        if scales.size > 1
-        else scales[0]
-    )
-    rows = emit("gather", build.constant(table.data.view(np.int8)), indices, axis=0)
-    return build.cast(rows, np.float32) * scale
 
 
 @lowers("indexing", "tflite.DYNAMIC_UPDATE_SLICE")

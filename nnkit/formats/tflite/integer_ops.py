@@ -36,8 +36,19 @@ def _on_one_scale(a: Value, b: Value, headroom: int) -> tuple[Any, Any, float]:
     return a, b, coarse / 2**headroom
 
 
-def _sum(combine: Any, a: Value, b: Value, *, out: Value, fused_activation_function: str = "NONE") -> Any:
-    a, b, scale = _on_one_scale(a, b, 15 if out.dtype == np.int16 else 20)
+def _sum(
+    combine: Any, a: Value, b: Value, *, out: Value, fused_activation_function: str = "NONE",
+    pot_scale_int16: bool = False,
+) -> Any:  # fmt: skip
+    powers = [math.log2(_scale(x)) for x in (a, b, out)]
+    if pot_scale_int16 and out.dtype == np.int16 and all(abs(p - round(p)) < 1e-3 for p in powers):
+        # Scales that are powers of two only need shifts, and each operand is rounded by itself.
+        shifts = (round(powers[2]) - round(power) for power in powers[:2])
+        rows = (np.array([2 ** max(-bits, 0), 0, max(bits, 0)], np.int64) for bits in shifts)
+        a, b = (emit("requantize", x, row, dtype=np.int32) for x, row in zip((a, b), rows, strict=True))
+        scale = _scale(out)
+    else:
+        a, b, scale = _on_one_scale(a, b, 15 if out.dtype == np.int16 else 20)
     rescaling = factors(scale / _scale(out))
     return emit("requantize", combine(a, b), rescaling, **coded_as(out, fused_activation_function))
 

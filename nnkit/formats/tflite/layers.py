@@ -106,11 +106,23 @@ def conv_3d(
     )
 
 
-def _spreading(x: Value, w: Value, target: Shape, padding: str, strides: Any) -> dict[str, Any]:
-    window, ones = w.shape[:2], (1, 1)
-    pads = window_pads(padding, target, window, strides, ones)
-    crops = transposed_pads(pads, x.shape[1:3], target, window, strides, ones)
-    return {"strides": strides, "pads": crops, "dilations": ones, "layout": LAST}
+def _spreading(
+    x: Value, w: Value, target: Shape, padding: str, strides: Any, dilations: Any = (1, 1)
+) -> dict[str, Any]:
+    pads = window_pads(padding, target, w.shape[:-2], strides, dilations)
+    crops = transposed_pads(pads, x.shape[1:-1], target, w.shape[:-2], strides, dilations)
+    return {"strides": strides, "pads": crops, "dilations": dilations, "layout": LAST}
+
+
+@lowers("conv", "tflite.CONV_3D_TRANSPOSE")
+def transpose_conv_3d(
+    shape: Value, w: Value, x: Value, b: Value | None = None, *, padding: str, stride_d: int, stride_h: int,
+    stride_w: int, dilation_d_factor: int, dilation_h_factor: int, dilation_w_factor: int,
+) -> Any:  # fmt: skip
+    strides = stride_d, stride_h, stride_w
+    dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
+    attrs = _spreading(x, w, tuple(shape_operand(shape)[1:4]), padding, strides, dilations)
+    return _on_floats("conv_transpose", x, w, b, "NONE", **attrs)
 
 
 @integer_kernel("TRANSPOSE_CONV")
@@ -184,10 +196,16 @@ def batch_matmul(
     if not is_quantized(a):
         a = snapped(a, (-2 if adj_x else -1,), asymmetric_quantize_inputs) if is_quantized(b) else a
         return multiply(a, float_weights(b))
-    sums = build.cast(multiply(centred(a, np.float64), centred(b, np.float64)), np.int64)  # exact
+    scales, columns = np.squeeze(quantization(b).scale), b.rank - 1 - adj_y
+    if quantization(b).axis not in (None, columns):
+        raise UnsupportedError(
+            f"the scales of {b.name!r} must run along axis {columns}, the result's columns"
+        )
+    steps = build.cast(b, np.float64) - _filter_zero(b)
+    sums = build.cast(multiply(centred(a, np.float64), steps), np.int64)  # exact
     if out.dtype == np.int32:
         return build.cast(sums, np.int32)
-    real = float(scale_and_zero(a)[0]) * float(scale_and_zero(b)[0]) / float(scale_and_zero(out)[0])
+    real = float(scale_and_zero(a)[0]) * scales / float(scale_and_zero(out)[0])
     return emit(
         "requantize", sums, factors(real, "wide" if a.dtype == np.int16 else "twice"), **coded_as(out)
     )

@@ -17,6 +17,11 @@ _ENUMS = {
     "padding": "Padding",
     "fused_activation_function": "ActivationFunctionType",
     "mode": "MirrorPadMode",
+    "combiner": "CombinerType",
+    "comparison_direction": "StablehloComparisonDirection",
+    "compare_type": "StablehloComparisonType",
+    "kernel_type": "LSTMKernelType",
+    "reduce_function": "ReduceWindowFunction",
     "weights_format": "FullyConnectedOptionsWeightsFormat",
 }
 _DTYPES = ("out_type", "output_type", "idx_out_type")

@@ -56,8 +56,11 @@ class Storage:
         ] or [np.empty(0, np.uint8)]
         self.unpacked = 0
 
-    def constant(self, tensor: Any, value: Value) -> Value | None:
-        """A tensor with its data, or None if it has none. A variable starts each run at zero."""
+    def constant(self, tensor: Any, value: Value, is_scratch: bool) -> Value | None:
+        """A tensor with its data, or None if it has none.
+
+        A variable starts each run at zero. So does the scratch space that only custom ops read.
+        """
         stored, shape = self.buffers[tensor.Buffer()], integers(tensor, "Shape")
         if value.dtype == UNKNOWN:  # such as a string: the bytes are kept, to be drawn
             return Value.constant(value.name, stored) if stored.size else None
@@ -73,7 +76,9 @@ class Storage:
                 raise UnsupportedError(
                     f"The data of {value.name!r} is not in the file. Convert without external weights."
                 )
-            return None
+            if not is_scratch:
+                return None
+            data = self.zeros(value, shape)
         else:
             is_packed = enum_name("TensorType", tensor.Type()) == "INT4"
             data = _nibbles(stored)[:count] if is_packed else stored.view(value.dtype)
@@ -89,7 +94,7 @@ class Storage:
         self.unpacked += math.prod(shape) * value.dtype.itemsize
         if self.unpacked > MAX_UNPACKED_BYTES:
             raise LimitError(
-                f"With {value.name!r} of shape {shape}, the sparse weights and variables unpack to more "
+                f"With {value.name!r} of shape {shape}, the sparse weights and empty tensors unpack to more "
                 f"than {MAX_UNPACKED_BYTES:,} bytes. Convert the model with dense weights."
             )
         return np.zeros(shape, value.dtype)
