@@ -1,19 +1,11 @@
-"""Every op against TensorFlow itself. These are skipped unless TensorFlow is installed."""
+"""One or more small graphs for every GraphDef op, and what TensorFlow must refuse. This needs TensorFlow."""
 
+import dataclasses
 import functools
 import itertools
 
 import numpy as np
-import pytest
-
-pytest.importorskip("tensorflow")
-pytest.importorskip("tensorboard")
-
 import tensorflow as tf
-
-import nnkit as nk
-from nnkit.formats.tf_common.dialect import LOWERINGS
-from tests.support.results import assert_close, evaluated
 
 raw = tf.raw_ops
 rng = np.random.default_rng(0)
@@ -21,8 +13,23 @@ CASES = []
 BOOLS = (False, True)
 
 
+@dataclasses.dataclass
+class Case:
+    """`build` makes the graph, and `expect` the right results. With an `error`, a run must say that."""
+
+    op: str
+    arrays: tuple
+    build: object
+    expect: object = None
+    error: str = None
+    form: str = (
+        "function"  # or "frozen" to Switch and Merge, "frozen with loops", or TensorFlow 1's "session"
+    )
+
+
 def f32(*shape, low=-4):
-    return rng.uniform(low, 4, shape).astype(np.float32)
+    """With few bits, so that the recording stays small."""
+    return rng.uniform(low, 4, shape).astype(np.float16).astype(np.float32)
 
 
 def i32(*shape, low=-9, high=10):
@@ -33,7 +40,7 @@ def bits(*shape):
     return rng.random(shape) < 0.5
 
 
-def case(op, *arrays, build=None, expect=None, **attrs):
+def case(op, *arrays, build=None, expect=None, error=None, form="function", **attrs):
     """The arrays are fed to the op's first arguments, and the rest are constants. `build` does otherwise."""
     if build is None:
         function = getattr(raw, op)
@@ -42,7 +49,7 @@ def case(op, *arrays, build=None, expect=None, **attrs):
         def build(*xs):
             return function(**dict(zip(names, xs, strict=False)), **attrs)
 
-    CASES.append(pytest.param(op, arrays, build, expect or build, id=op))
+    CASES.append(Case(op, arrays, build, expect, error, form))
 
 
 def nchw(op, x, *rest, **attrs):
@@ -56,7 +63,7 @@ def nchw(op, x, *rest, **attrs):
         for key, v in attrs.items()
     }
     case(op, x, *rest, **attrs)
-    last = CASES[-1].values[2]
+    last = CASES[-1].build
     case(
         op, x.transpose(0, 3, 1, 2), *rest, data_format="NCHW", **moved,
         expect=lambda x, *rest: tf.transpose(last(tf.transpose(x, (0, 2, 3, 1)), *rest), (0, 3, 1, 2)),
@@ -108,7 +115,8 @@ case("ClipByValue", f32(9), clip_value_min=-1.0, clip_value_max=2.0)
 case("Select", bits(3), f32(3, 3), f32(3, 3))
 case("SelectV2", bits(3), f32(3, 3), f32(3, 1))
 case("LeakyRelu", f32(9), alpha=0.3)
-case("CheckNumerics", f32(3), message="")
+for op in ("CheckNumerics", "CheckNumericsV2"):
+    case(op, f32(3), message="")
 case("EnsureShape", f32(2, 3), shape=[None, 3])
 case("PlaceholderWithDefault", f32(2), shape=[2])
 case("AddN", f32(3), f32(3), build=lambda a, b: raw.AddN(inputs=[a, b, a]))
@@ -183,7 +191,7 @@ for op, size in itertools.product(
     ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"), ([7, 10], [2, 1], [41, 23])
 ):
     for options in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
-        case(op, f32(2, 2, 14, 2), size=size, **options)
+        case(op, f32(1, 2, 14, 1 + (size[0] < 9)), size=size, **options)
 for size, flag in itertools.product(([7, 10], [2, 1], [3, 23]), BOOLS):
     case("ResizeArea", f32(2, 5, 14, 2), size=size, align_corners=flag)
 case("ResizeBilinear", i32(1, 4, 6, 2), np.array([5, 3], np.int32))
@@ -203,11 +211,12 @@ case("Split", f32(2, 6), axis=1, num_split=3)
 case("SplitV", f32(2, 6), size_splits=[1, -1, 2], axis=-1, num_split=3)
 case("Slice", f32(3, 6), begin=[1, 2], size=[-1, 3])
 case("Slice", f32(5, 6), i32(2, low=0, high=3), size=[2, 3])
+CELLS = np.arange(480, dtype=np.float32).reshape(4, 5, 6, 4)
 for _ in range(60):
     masks = {f"{name}_mask": int(rng.integers(8)) for name in ("begin", "end", "new_axis", "shrink_axis")}
     masks["ellipsis_mask"] = int(rng.choice([0, 1, 2, 4]))
     steps = [1 if masks["shrink_axis_mask"] >> i & 1 else int(rng.choice([1, 2, -1, -2])) for i in range(3)]
-    case("StridedSlice", f32(4, 5, 6, 4), begin=i32(3, low=-4, high=4), end=i32(3), strides=steps, **masks)
+    case("StridedSlice", CELLS, begin=i32(3, low=-4, high=4), end=i32(3), strides=steps, **masks)
 case("StridedSlice", f32(6, 2), np.array(-2, np.int32), build=lambda x, i: (x[i], x[i:]))
 case("ReverseV2", f32(3, 4), axis=[1, 0])
 case("Tile", f32(2, 3), multiples=[2, 3])
@@ -318,32 +327,154 @@ for wrap, names in (
     )
 
 
-def traced(function, arrays):
-    """With a symbolic first axis."""
-    specs = [tf.TensorSpec([None, *a.shape[1:]][: a.ndim], a.dtype) for a in arrays]
-    return tf.function(function, autograph=False).get_concrete_function(*specs)
+for op in ("Case", "StatelessCase"):
+    for index in (-1, 0, 1, 5):
+        case(
+            op, np.array(index, np.int32), f32(),
+            build=lambda i, x, op=op: getattr(raw, op)(
+                branch_index=i, input=[x], Tout=[tf.float32], branches=list(SIGNS.values())
+            ),
+        )  # fmt: skip
+SPECIAL = np.array([0.0, -0.0, 1, -2, np.inf, -np.inf, np.nan], np.float32)
+case("Atan2", SPECIAL[:, None], SPECIAL)
+case("Atan2", f32(9).astype(np.float64), f32(9).astype(np.float64))
+for x in (-3, 0.3, 2, 7, 25):
+    case("Erfc", np.array([x], np.float64))
+case("Imag", np.array([complex(np.inf, 2), 1 - 3j], np.complex64))
+case("Imag", np.array([1 - 3j]), Tout=tf.float64)
+for op in ("LeftShift", "RightShift"):
+    case(op, i32(20), i32(20, low=-3, high=40))
+case("Bitcast", f32(2, 3), type=tf.int16)
+case("Bitcast", i32(3, 2), type=tf.int64)
+case("Bucketize", f32(3, 9), boundaries=[-2.0, 0.0, 3.0])
+case("MatrixDiag", f32(2, 3))
+case("SparseToDense", np.array([[0, 1], [2, 0]], np.int32), f32(2), f32(), output_shape=[3, 2])
+case("SegmentSum", f32(5, 2), np.array([0, 0, 2, 2, 3], np.int32))
+for op in ("Sum", "Prod", "Max", "Min"):
+    case(f"UnsortedSegment{op}", f32(8, 2), i32(8, low=-1, high=3), num_segments=4)
+case("Unique", i32(20))
+case("Unique", i32(0), out_idx=tf.int64)
+case("Unique", i32(9), build=lambda x: tf.function(lambda y: tuple(tf.unique(y))[::-1])(x))
 
 
-def loaded(concrete, folder, lower=True):
-    tf.io.write_graph(concrete.graph.as_graph_def(), str(folder), "model.pb", as_text=False)
-    return nk.load(
-        folder / "model.pb",
-        outputs=[tensor.name for tensor in concrete.outputs],
-        inputs=[t.name for t in concrete.inputs],
-        lower=lower,
-    )
+def ints(*elements):
+    return np.array(elements, np.int32)
 
 
-@pytest.mark.parametrize(("op", "arrays", "build", "expect"), CASES)
-def test_op_matches_tensorflow(op, arrays, build, expect, tmp_path):
-    concrete = traced(build, arrays)
-    expected = [np.asarray(tensor) for tensor in tf.nest.flatten(expect(*map(tf.constant, arrays)))]
-    assert f"tf.{op}" in {node.op for node in loaded(concrete, tmp_path, lower=False).walk()}
-    graph = loaded(concrete, tmp_path)
-    assert_close(evaluated(graph, arrays), expected)
-    assert_close(evaluated(nk.optimize(graph), arrays), expected)
+for op, operands, attrs in (
+    ("Gather", (f32(3), ints(-1)), {}),
+    ("GatherV2", (f32(2, 3), ints([0], [-1])), {"axis": 1, "batch_dims": 1}),
+    ("GatherNd", (f32(3, 2), ints([0, -1])), {}),
+    ("ScatterNd", (ints([-1]), f32(1)), {"shape": [3]}),
+    ("TensorScatterUpdate", (f32(3), ints([-2]), f32(1)), {}),
+    ("SparseToDense", (ints(-1), f32(), f32()), {"output_shape": [3]}),
+    ("SegmentSum", (f32(2), ints(-1, 0)), {}),
+    ("Slice", (f32(3), ints(-2)), {"size": [1]}),
+    ("Slice", (f32(3), ints(-2), ints(-2)), {}),
+    ("Pad", (f32(3), ints([-1, 0])), {}),
+    ("ReverseSequence", (f32(1, 3), ints(-1)), {"seq_dim": 1}),
+    ("Pow", (ints(2), ints(-1)), {}),
+):
+    case(op, *operands, error="negative", **attrs)
+case(
+    "TensorListGetItem", f32(3, 2), np.array(-1, np.int32), error="negative",
+    build=lambda x, i: tf.TensorArray(tf.float32, 3).unstack(x).read(i),
+)  # fmt: skip
+for op in ("Div", "FloorDiv", "FloorMod", "TruncateMod"):
+    case(op, ints(1, 2), ints(1, 0), error="by 0")
+case("MirrorPad", f32(3), paddings=[[3, 0]], mode="REFLECT", error="cells to mirror")
+case("UnsortedSegmentSum", f32(2), ints(0, 3), num_segments=3, error="number of segments")
+case("SegmentSum", f32(3), ints(1, 0, 1), error="sorted")
+for dtype in (np.int32, np.float32):
+    case("Range", np.array(3, dtype), limit=dtype(1), delta=dtype(1), error="toward its limit")
 
 
-def test_every_op_has_a_case():
-    nk.ir.find_op("tf.Add")
-    assert {name[3:] for name in LOWERINGS if name.startswith("tf.")} == {case.id for case in CASES}
+def positive_only(x):
+    tf.debugging.assert_positive(x, message="x must be positive")
+    return x * 2
+
+
+def only_its_shape(x):
+    return tf.shape(tf.debugging.check_numerics(tf.math.log(x), "x must be positive"))
+
+
+def apart(function):
+    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def unread_call(x):
+    apart(lambda y: (positive_only(y), None)[1])(x)
+    return -x
+
+
+def in_loop(in_body, in_condition):
+    return lambda x: tf.while_loop(
+        lambda i, y: (in_condition(y), i < 2)[1], lambda i, y: (i + 1, (in_body(y), y - 0.25)[1]), (0, x)
+    )[0]
+
+
+def old_assert(x):
+    with tf.control_dependencies([tf.debugging.assert_positive(x, message="x must be positive")]):
+        return tf.identity(x * 2)
+
+
+GUARDED = [
+    ("Assert", positive_only, "function"),
+    ("Assert", positive_only, "frozen"),
+    ("Assert", old_assert, "session"),
+    ("Assert", unread_call, "function"),
+    ("Assert", lambda x: tf.shape(apart(positive_only)(x)), "function"),
+    ("Assert", lambda x: tf.cond(x[0] < 9, lambda: positive_only(x), lambda: x), "function"),
+    ("Assert", lambda x: tf.cond(x[0] < 9, lambda: old_assert(x), lambda: x), "session"),
+    ("Assert", in_loop(positive_only, tf.identity), "function"),
+    ("Assert", in_loop(tf.identity, positive_only), "function"),
+    ("CheckNumerics", only_its_shape, "function"),
+]
+for op, build, form in GUARDED:
+    case(op, f32(3, low=1), build=build, form=form)
+    case(op, np.array([1, -1], np.float32), build=build, form=form, error="x must be positive")
+case("Assert", -f32(3, low=1), build=lambda x: tf.cond(x[0] > 0, lambda: positive_only(x), lambda: x))
+case("CheckNumerics", np.array([1, np.inf], np.float32), message="logits", error="NaN or infinity. logits")
+
+
+def nested_choices(x, outer, inner):
+    def both():
+        y = tf.cond(inner, lambda: tf.reshape(x, [-1]) + 1, lambda: tf.constant([7.0]))
+        return tf.cond(outer, lambda: y * 2, lambda: y * 3), tf.cond(
+            tf.constant(False), lambda: -x, lambda: x
+        )
+
+    first, second = tf.cond(outer, both, lambda: (x[0], x * x))
+    return first, tf.cond(tf.reduce_sum(second) > 0, lambda: second, lambda: tf.zeros_like(second))
+
+
+for form, outer, inner in itertools.product(("session", "frozen"), BOOLS, BOOLS):
+    case("Merge", f32(2, 3), np.array(outer), np.array(inner), build=nested_choices, form=form)
+for flag in BOOLS:
+    case(
+        "Switch", f32(3), form="session",
+        build=lambda x, flag=flag: tf.cond(
+            tf.compat.v1.placeholder_with_default(flag, ()), lambda: -x, lambda: tf.nn.relu(x)
+        ),
+    )  # fmt: skip
+    case(
+        "Merge", f32(3), np.array(flag), form="session",
+        build=lambda x, p: raw.Merge(inputs=[side * 2 for side in raw.Switch(data=x, pred=p)]),
+    )  # fmt: skip
+
+
+def keras_case(op, shape, make_layers, form):
+    tf.keras.utils.set_random_seed(0)
+    model = tf.keras.Sequential([tf.keras.Input(shape), *make_layers(tf.keras.layers)])
+    case(op, f32(2, *shape), build=lambda x: model(x, training=False), form=form)
+
+
+keras_case(
+    "Conv2D", (6, 6, 2),
+    lambda k: [
+        k.Conv2D(3, 3, padding="same"), k.BatchNormalization(), k.ReLU(), k.SeparableConv2D(4, 3, strides=2),
+        k.GlobalAveragePooling2D(), k.Dropout(0.5), k.Dense(3, "softmax"),
+    ],
+    "frozen",
+)  # fmt: skip
+keras_case("While", (4, 3), lambda k: [k.LSTM(3, return_sequences=True), k.GRU(2)], "frozen with loops")
