@@ -84,6 +84,10 @@ MORE = [
         "f32[1, 2, n, m]",
         'resize(a, axes=(2, 3), sizes=(3 * n // 2, 2 * m), scales=(1.5, 2.0), mode="linear")',
     ),
+    (
+        "i32[2, 4, n]; i32[4, 3, 2]; i32[6]",
+        "conv_transpose(a, b, c, strides=(3,), dilations=(2,), pads=((1, -1),), groups=2)",
+    ),
     ("i32[]; f32[n]", f"cond(a, b, branches=({BRANCHES}))"),
     ("i32[]; f32[n]", "cond(a, b, branches=(graph(v: f32[n]) { w = iota(size=n)\n return w },))"),
 ]

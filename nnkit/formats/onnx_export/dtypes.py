@@ -23,14 +23,14 @@ _KERNELS = {
     op: frozenset(dtypes.split())
     for ops, dtypes in {
         "exp expm1 log log1p sqrt rsqrt sin cos tanh sigmoid silu softmax log_softmax": _FLOATS,
-        "layer_norm rms_norm batch_norm attention avg_pool conv_transpose": _FLOATS,
+        "layer_norm rms_norm batch_norm attention avg_pool": _FLOATS,
         "erf tan sinh cosh asin acos atan asinh acosh atanh": "f16 f32",
         "gelu softplus leaky_relu hard_sigmoid": "f16 f32",
         "relu": _FLOATS,
         "abs sign rem mod add sub mul div less less_equal floor ceil round": _NUMBERS,
         "equal": f"{_NUMBERS} bool",
         "neg": f"{_COMMON} i8",
-        "maximum minimum clip matmul linear conv": f"{_COMMON} u32 u64",
+        "maximum minimum clip matmul linear conv conv_transpose": f"{_COMMON} u32 u64",
         "pow einsum reduce_sum reduce_prod reduce_mean cumulative top_k range": _COMMON,
         "reduce_max reduce_min argmax argmin": f"{_COMMON} i8 u8",
         "where": f"{_COMMON} u8",

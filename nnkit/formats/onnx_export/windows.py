@@ -14,7 +14,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.ops.windows import Windows
 from nnkit.formats.onnx_export.writer import Writer, exports
 from nnkit.ir import DTYPES, Node, Value, emit, is_integer, leaves
-from nnkit.ops.build import concat, full, reshape, transpose, unsqueeze
+from nnkit.ops.build import concat, full, move_axis, reshape, slice_axis, transpose, unsqueeze
 from nnkit.ops.reductions import lowest_value
 from nnkit.ops.windows import FIRST, LAST, data_perm, filter_perm
 from nnkit.shapes import Dim, Pads, same_pads, same_shape
@@ -110,6 +110,26 @@ def _conv_as_matmul(node: Node, window: Any) -> Value:
     columns = reshape(columns, (batch, groups, depth, math.prod(space)))
     y = reshape(filter_, (groups, made // groups, depth)) @ columns
     return with_bias(reshape(y, node.output.shape), bias)
+
+
+@exports("conv_transpose")
+def _conv_transpose_of_integers(w: Writer, node: Node) -> Any:
+    """ConvTranspose takes only floats. This is a conv of the spread-out input, with the filter flipped."""
+    (x, filter_, *bias), groups = node.inputs, node.attrs["groups"]
+    if not is_integer(x.dtype):
+        return None
+    taken, made, *window = filter_.shape
+    filter_ = move_axis(reshape(filter_, (groups, taken // groups, made, *window)), 2, 1)
+    filter_, pads = reshape(filter_, (groups * made, taken // groups, *window)), []
+    steps = zip(window, *map(node.attrs.__getitem__, ("strides", "dilations", "pads")), strict=True)
+    for axis, (width, stride, dilation, (before, after)) in enumerate(steps, 2):
+        gaps = [(0, stride - 1 if other == axis + 1 else 0) for other in range(x.rank + 1)]
+        spread = emit("pad", unsqueeze(x, axis + 1), pads=gaps)
+        x = reshape(spread, (*x.shape[:axis], x.shape[axis] * stride, *x.shape[axis + 1 :]))
+        filter_, reach = slice_axis(filter_, axis, step=-1), (width - 1) * dilation
+        pads.append((reach - before, reach - after - (stride - 1)))
+    attrs = {"strides": (1,) * len(window), "dilations": node.attrs["dilations"], "groups": groups}
+    return emit("conv", x, filter_, *bias, pads=pads, **attrs)
 
 
 @exports("conv_transpose")
