@@ -42,6 +42,12 @@ def test_a_bug_in_nnkit_is_not_laid_to_the_model(monkeypatch):
     [
         (lambda: load("g (float[3] x) => (float y) { y = Transpose<perm = 3>(x) }"), "perm.*INTS"),
         (lambda: load("g (float[3] x) => (float y) { y = Gather(x) }"), "input size 1"),
+        (lambda: load("g (float[3] x) => (float y) <int64[2] a = {0, 0}> { y = Unsqueeze(x, a) }"), "once"),
+        (lambda: load("g (float[3] x) => (float y) <int64[2] a = {1, 1}> { y = Tile(x, a) }"), "one count"),
+        (
+            lambda: load("g (float[3] x) => (float y) <int64[2] a = {0, 0}> { y = CumSum(x, a) }"),
+            "one number",
+        ),
         (lambda: load("g (float[1, 1, 3] x) => (float y) { y = MaxPool(x) }"), "kernel_shape"),
         (
             lambda: nk.parse("graph(x: f32[3]) { y = transpose(x, perm=0) \n return y }"),

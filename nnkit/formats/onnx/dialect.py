@@ -120,7 +120,11 @@ def fixed(operand: Operand) -> list[Any]:
 
 
 def number(operand: Value | float) -> Any:
-    return static(operand).item() if isinstance(operand, Value) else operand
+    if not isinstance(operand, Value):
+        return operand
+    if (array := static(operand)).size != 1:
+        raise ShapeError(f"{operand.name!r} must hold one number, not {array.size}")
+    return array.item()
 
 
 def is_known(value: Value) -> bool:

@@ -44,6 +44,7 @@ def scatter_elements(
 
 @onnx_op("ScatterND", "indexing")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Any:
+    require_rank(indices, "the indices", 1)
     if indices.shape[-1] == 0:  # an index without coordinates stands for the whole tensor
         zeros = build.full((*indices.shape[:-1], 1), 0, np.int64)
         return build.squeeze(scatter_nd(build.unsqueeze(x, 0), zeros, updates, reduction=reduction), 0)
@@ -115,6 +116,7 @@ def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
 
 @onnx_op("ReverseSequence", "indexing")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
+    require_rank(x, "the input", 2)
     require_choice((batch_axis, time_axis), "the batch and time axes", ((0, 1), (1, 0)))
     steps = positions(x.shape[time_axis], time_axis - x.rank)
     lengths = lengths_up_to(x.shape[time_axis], build.cast(lengths, np.int64))

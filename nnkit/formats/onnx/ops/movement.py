@@ -96,7 +96,10 @@ def squeeze(x: Value, axes: Operand | None = None) -> Value:
 @onnx_op("Unsqueeze", "movement")
 def unsqueeze(x: Value, axes: Operand) -> Value:
     with if_late(unknown_shape(x.rank, axes, +1)):
-        return build.unsqueeze(x, *fixed(axes))
+        new = fixed(axes)
+    if len({axis_from_front(axis, x.rank + len(new)) for axis in new}) < len(new):
+        raise ShapeError(f"each axis can be added only once, but the axes are {new}")
+    return build.unsqueeze(x, *new)
 
 
 def unknown_shape(rank: int, axes: Any, sign: int) -> list[None] | None:
@@ -189,6 +192,8 @@ def expand(x: Value, shape: Value) -> Value:
 @onnx_op("Tile", "movement")
 def tile(x: Value, repeats: Value) -> Any:
     counts = partial_sizes(repeats)
+    if len(counts) != x.rank:
+        raise ShapeError(f"there must be one count for each of the {x.rank} axes, not {len(counts)}")
     if None in counts:
         raise Late(
             [None if count is None else size * count for size, count in zip(x.shape, counts, strict=True)]
