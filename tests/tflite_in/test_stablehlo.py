@@ -99,14 +99,12 @@ case(
     "SORT", [f32(3, 9)], lambda x: lax.rev(lax.sort(x), (1,)), "Sort", dimension=1, comparatorSubgraphIndex=1,
     inner=combining("COMPARE", out="bool", options=table("StablehloCompareOptions", comparisonDirection=3)),
 )  # fmt: skip
-for indices, vector_axis, indexed in (
-    (i32(2, 3, 2, span=(0, 5)), 2, [1, 0]),
-    (i32(2, 3, span=(0, 5)), 2, [0]),
-):
-    case(
-        "GATHER", [f32(3, 4, 2), indices], None, "Gather", [f32(2, 3, 2, 2)], offsetDims=[2, 3],
-        collapsedSliceDims=[0], startIndexMap=indexed, indexVectorDim=vector_axis, sliceSizes=[1, 2, 2],
-    )  # fmt: skip
+ROWS = {"offsetDims": [2, 3], "collapsedSliceDims": [0], "indexVectorDim": 2, "sliceSizes": [1, 2, 2]}
+operands = [f32(3, 4, 2), i32(2, 3, 2, span=(0, 5))]
+case("GATHER", operands, None, "Gather", [f32(2, 3, 2, 2)], startIndexMap=[1, 0], **ROWS)
+# LiteRT reads past its arrays when the indices have no axis for their coordinates.
+operands = [f32(3, 4, 2), i32(2, 3, span=(0, 5))]
+case("GATHER", operands, lambda x, at: x[at.clip(0, 2), :2], "Gather", startIndexMap=[0], **ROWS)
 NUMBERS = lax.GatherDimensionNumbers(offset_dims=(0, 2), collapsed_slice_dims=(1,), start_index_map=(2, 1))
 case(
     "GATHER", [f32(3, 4, 5), i32(2, 6, span=(-2, 7))], lambda x,
