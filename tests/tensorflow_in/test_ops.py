@@ -60,7 +60,7 @@ def test_checks_and_branches_survive_as_onnx(recording, tmp_path):
     nk.save(nk.optimize(loaded(recording, tmp_path)), tmp_path / "model.onnx")
     if recording.error:
         errors = onnxruntime.capi.onnxruntime_pybind11_state
-        with pytest.raises((errors.InvalidArgument, errors.Fail), match="out of data bounds"):
+        with pytest.raises((errors.InvalidArgument, errors.Fail), match=r"out of data bounds|invalid index"):
             models.onnx_runtime(tmp_path / "model.onnx", recording.feeds, optimize=True)
     else:
         results = models.onnx_runtime(tmp_path / "model.onnx", recording.feeds, optimize=True)

@@ -22,6 +22,7 @@ STATEFUL = {(op.op, op.outputs[0].dtype): op for op in RECURRENT_CASES if len(op
     ("op", "operands", "bad", "cause"),
     [
         ("GATHER", [ROWS, i32(2)], [0, -1], "negative"),
+        ("GATHER", [ROWS, Tensor((2,), "int16")], [0, -1], "negative"),
         ("GATHER_ND", [ROWS, i32(1, 2)], [[-1, 0]], "negative"),
         ("SCATTER_ND", [i32(1, 1), const([1.0]), const([3])], [[-1]], "negative"),
         ("EMBEDDING_LOOKUP", [i32(1), ROWS], [-3], "negative"),
@@ -38,7 +39,7 @@ def test_what_litert_refuses_is_refused_with_its_cause(op, operands, bad, cause,
     dtype = "float32" if any(tensor.dtype == "float32" for tensor in operands) else "int32"
     path, bad = (
         saved(single(Operator(op, operands, [Tensor(dtype=dtype)]))[0], tmp_path),
-        np.array(bad, np.int32),
+        np.array(bad, next(t.dtype for t in operands if t.data is None)),
     )
     with pytest.raises(RuntimeError):
         reference(path, [bad])

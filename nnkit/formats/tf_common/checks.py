@@ -13,6 +13,7 @@ from nnkit.errors import ShapeError
 from nnkit.formats.tf_common.dialect import holds_dims, producer
 from nnkit.ir import Array, Op, Type, Value, emit, is_integer, register
 from nnkit.ops import Arrays, build
+from nnkit.ops.indexing import REFUSED_INDEX
 from nnkit.shapes import at_least, known, require_at_least
 
 _NEVER_NEGATIVE = ("argmax", "argmin", "nonzero", "shape")
@@ -67,20 +68,26 @@ def checked(x: Value, holds: Value, message: str) -> Any:
 
 
 def no_less_than(x: Value, low: int, reason: str) -> Any:
-    """`x`, whose elements must reach `low`, which is 0 or less. A run checks what inference cannot."""
-    elements = x.data if x.is_constant else x.contents
-    if elements is not None and not (holds_dims(x) and None in elements):
-        for element in elements.flat if holds_dims(x) else [int(elements.min(initial=0))]:
-            require_at_least(element, low, reason)
-        return x
-    if x.dtype.kind == "u" or _is_never_negative(x):
-        return x
-    return checked(x, x >= low, f"{reason}. Check the feeds.")
+    """`x`, whose elements must reach `low`, which is 0 or less."""
+    return x if _is_settled(x, low, reason) else checked(x, x >= low, f"{reason}. Check the feeds.")
 
 
 def from_the_front(indices: Value) -> Any:
-    """The core counts a negative index from the end, where TensorFlow and LiteRT refuse it."""
-    return no_less_than(indices, 0, "an index cannot be negative in TensorFlow or LiteRT")
+    """For a gather or scatter, which would count a negative index from the end: one that it refuses."""
+    if _is_settled(indices, 0, "an index cannot be negative in TensorFlow or LiteRT"):
+        return indices
+    indices = build.cast(indices, np.promote_types(indices.dtype, np.int32))
+    return emit("where", indices < 0, REFUSED_INDEX, indices)
+
+
+def _is_settled(x: Value, low: int, reason: str) -> bool:
+    """Whether inference sees to it that `x` reaches `low`. If not, a run must check."""
+    elements = x.data if x.is_constant else x.contents
+    if elements is None or (holds_dims(x) and None in elements):
+        return x.dtype.kind == "u" or _is_never_negative(x)
+    for element in elements.flat if holds_dims(x) else [int(elements.min(initial=0))]:
+        require_at_least(element, low, reason)
+    return True
 
 
 def _is_never_negative(x: Value) -> bool:

@@ -127,7 +127,7 @@ def slice_by_size(x: Value, begin: Value, size: Value) -> Any:
         zip(x.shape, partial_sizes(begin), partial_sizes(size), strict=True)
     ):
         if length is None or (start is None and length == -1):
-            first = from_the_front(element(begin, axis))
+            first = no_less_than(element(begin, axis), 0, "the start of a slice cannot be negative")
             count = no_less_than(element(size, axis), -1, "the only negative length of a slice is -1")
             first = checked(first, first <= whole, "a slice must start inside its axis. Check the feeds.")
             cells = emit("range", first, emit("where", count < 0, whole, first + count), 1)

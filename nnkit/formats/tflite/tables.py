@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.tf_common import lowers
-from nnkit.formats.tf_common.checks import from_the_front
+from nnkit.formats.tf_common.checks import from_the_front, no_less_than
 from nnkit.formats.tf_common.movement import element
 from nnkit.formats.tf_common.segments import grouped
 from nnkit.formats.tflite.scaling import quantization
@@ -46,9 +46,10 @@ def sparse_lookup(
     bags = partial_sizes(dense_shape)[:-1]
     if None in bags:
         raise Late((*bags, *table.shape[1:]))
+    places = no_less_than(places, 0, "an index cannot be negative")
     bag = build.full(ids.shape, 0, ids.dtype)
     for axis, size in enumerate(bags):
-        bag = bag * size + element(from_the_front(places), axis, 1)
+        bag = bag * size + element(places, axis, 1)
     rows = emit("gather", table, from_the_front(ids), axis=0)
     total = grouped(rows * _by_row(weights, rows), bag, product(bags))
     if combiner != "SUM":
