@@ -1,10 +1,15 @@
-"""ONNX's 8-bit ops, which the core spells as sums in int32."""
+"""ONNX's 8-bit ops, which the core spells as sums in int32, and the sign of their operands.
+
+On x86 without VNNI, ONNX Runtime adds pairs of uint8 x int8 products in 16 bits, which saturate. It also makes
+uint8 of int8 activations. So weights are written as uint8: the same numbers, and exact on every CPU.
+"""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from nnkit.formats.onnx_export.calls import Tensor
 from nnkit.formats.onnx_export.idioms import idiom, match
@@ -15,6 +20,7 @@ from nnkit.ops.build import cast, constant, reshape, transpose
 from nnkit.ops.windows import FIRST, LAST, data_perm, filter_perm
 
 _BYTES = (np.int8, np.uint8)
+_LARGEST_SAFE_WEIGHT = 64  # 2 * 255 * 64 fits 16 bits
 
 
 class Codes(NamedTuple):
@@ -22,6 +28,42 @@ class Codes(NamedTuple):
 
     codes: Value
     zero_point: Value
+
+
+def _may_saturate(codes: Value) -> bool:
+    if codes.dtype != np.int8:
+        return False
+    return not codes.is_constant or bool((np.abs(codes.data.astype(np.int16)) > _LARGEST_SAFE_WEIGHT).any())
+
+
+def _unsigned(codes: Value) -> Value:
+    """int8 as uint8, 128 higher."""
+    if codes.dtype != np.int8:
+        return codes
+    if codes.is_constant:
+        return constant(codes.data.astype(np.int16) + 128, np.uint8, codes.name)
+    return cast(cast(codes, np.int32) + 128, np.uint8)
+
+
+def _exact_pair(data: Codes, weights: Codes) -> tuple[Codes, Codes]:
+    """The same operands, in dtypes for which there is a kernel that cannot saturate."""
+    if weights.codes.dtype == np.int8 and not _may_saturate(weights.codes):
+        return data, weights
+    return Codes(*map(_unsigned, data)), Codes(*map(_unsigned, weights))
+
+
+@exports("dequantize", first=True)
+def _unsigned_weights(w: Writer, node: Node) -> Any:
+    codes, scale, zero_point = node.inputs
+    if not (zero_point.is_constant and _may_saturate(codes)):
+        return None
+    if codes.is_constant:
+        return node.replace(_unsigned(codes), scale, _unsigned(zero_point))
+    rounding = w.producer(codes, "quantize")  # of float weights, as training with quantisation leaves them
+    if not (rounding and all(value.is_constant for value in rounding.inputs)):
+        return None
+    codes = rounding.replace(*rounding.inputs[:2], _unsigned(rounding.inputs[2]))
+    return node.replace(codes, scale, _unsigned(zero_point))
 
 
 def _codes(w: Writer, value: Value, beside: Codes | None = None) -> Codes | None:
@@ -66,8 +108,9 @@ def _column_codes(w: Writer, value: Value) -> Codes | None:
 def _matmul_integer(w: Writer, node: Node) -> Any:
     a = _codes(w, node.inputs[0])
     b = _codes(w, node.inputs[1], a) or _column_codes(w, node.inputs[1])
-    if not (a and b) or (a.codes.dtype, b.codes.dtype) == (np.int8, np.uint8):  # no kernel has that pair
+    if not (a and b):
         return None
+    a, b = _exact_pair(a, b)
     return w.add("MatMulInteger", a.codes, b.codes, a.zero_point, b.zero_point)
 
 
@@ -81,7 +124,7 @@ def _conv_operands(w: Writer, conv: Node) -> tuple[Codes, Codes, dict[str, Any]]
     ):
         return None
     attrs = window_attrs(conv, conv.inputs[1].shape[2:])
-    return None if attrs is None else (x, filter_, attrs)
+    return None if attrs is None else (*_exact_pair(x, filter_), attrs)
 
 
 @exports("conv", first=True)
@@ -104,12 +147,18 @@ def _qlinear_conv(w: Writer, node: Node, conv: Node, factor: Value, zero: Value,
     if not operands or factor.dtype != np.float32 or zero.rank or node.output.shape != conv.output.shape:
         return None
     x, filter_, attrs = operands
-    signs = x.codes.dtype == zero.dtype and (zero.dtype == np.uint8 or filter_.codes.dtype == np.int8)
+    shifted = (x.codes.dtype, zero.dtype) == (np.uint8, np.int8)
+    signs = shifted or x.codes.dtype == zero.dtype
     if not signs or not (factor.size == 1 or (per_channel and factor.size == channels)):
         return None
+    zero = _unsigned(zero) if shifted else zero
     one, scale = np.float32(1), reshape(factor, () if factor.size == 1 else (channels,))
     inputs = x.codes, one, x.zero_point, filter_.codes, scale, filter_.zero_point, one, zero, *conv.inputs[2:]
-    return w.add("QLinearConv", *inputs, **attrs)
+    codes = w.add("QLinearConv", *inputs, **attrs)
+    if not shifted:
+        return codes
+    centred = w.add("Sub", w.add("Cast", codes, to=TensorProto.INT32), np.int32(128))
+    return w.add("Cast", centred, to=TensorProto.INT8)
 
 
 @exports("quantized_conv")
