@@ -39,13 +39,19 @@ def array(rng, shape, dtype, special=False):
     return data.astype(dtype)
 
 
-def assert_same_results(before, after, rng, sizes=(0, 1, 3, 4), special=(False, True)):
+def assert_same_results(before, after, rng, **options):
     """Every value that both graphs name holds the same data, at several sizes."""
+    assert results_compared(before, after, rng, **options), "no run gave a finite number to compare"
+
+
+def results_compared(before, after, rng, sizes=(0, 1, 3, 4), special=(False, True)):
+    """The same check, for a graph that may give no numbers. Returns how many finite ones it compared."""
     verify(after)
     assert [v.name for v in after.outputs] == [v.name for v in before.outputs]
     computed = [v for node in after.nodes for v in node.outputs if v.name in before]
     watched = (*after.outputs, *computed)
     narrow = any(is_float(v.dtype) and v.dtype.itemsize < 4 for v in before.values.values())
+    tolerance, compared = 3e-2 if narrow else 1e-4, 0
     for size in sizes:
         bound = {name: rng.choice((size, size, 2)) for name in before.symbols}
         shapes = [[evaluate(dim, bound) for dim in value.shape] for value in before.inputs]
@@ -53,14 +59,20 @@ def assert_same_results(before, after, rng, sizes=(0, 1, 3, 4), special=(False, 
             feeds = [array(rng, s, v.dtype, wild) for s, v in zip(shapes, before.inputs, strict=True)]
             try:
                 expected = _run(before, watched, feeds)
-            except _MISFITS:  # the graph does not take these sizes, indices or dtypes
+            except NNKitError:  # the graph does not take these sizes or indices
                 continue
             for value, want, got in zip(watched, expected, _run(after, watched, feeds), strict=True):
                 assert (got.shape, got.dtype) == (want.shape, want.dtype), value
+                if not is_float(value.dtype):
+                    np.testing.assert_array_equal(got, want, value.name)
                 want, got = want.astype(np.float64), got.astype(np.float64)
-                tolerance = 0 if not is_float(value.dtype) else 3e-2 if narrow else 1e-4
-                floor = tolerance * np.abs(want[np.isfinite(want)]).max(initial=1)
-                np.testing.assert_allclose(got, want, tolerance, floor, err_msg=value.name)
+                finite = np.sort(np.abs(want[np.isfinite(want)]))
+                typical = finite[(finite.size - 1) // 2] if finite.size else 0  # a huge one excuses no other
+                np.testing.assert_allclose(
+                    got, want, tolerance, tolerance * max(typical, 1), err_msg=value.name
+                )
+                compared += finite.size
+    return compared
 
 
 def _run(graph, watched, feeds):
