@@ -51,11 +51,9 @@ def assert_right_in_every_session(model, feeds, expected):
 def test_a_file_with_large_int8_weights_is_saved_so_that_it_cannot_saturate(case, zero, optimize):
     rng, shape = np.random.default_rng(0), (16, 16, 1, 1) if "Conv" in BODIES[case] else (16, 16)
     codes = rng.integers(90, 128, shape, np.int8)
-    constants = {
-        **{"w": codes, "floats": codes / np.float32(100), "step": np.float32(0.01), "wide": np.float32(0.2)},
-        **{"steps": np.full(16, 0.01, "f"), "centres": rng.integers(-3, 4, 16, np.int8)},
-        **{"zero": zero, "centre": np.int8(0)},
-    }
+    constants = {"w": codes, "floats": codes / np.float32(100), "zero": zero, "centre": np.int8(0)}
+    constants |= {"step": np.float32(0.01), "wide": np.float32(0.2), "steps": np.full(16, 0.01, "f")}
+    constants["centres"] = rng.integers(-3, 4, 16, np.int8)
     header = '<ir_version: 10, opset_import: ["": 19]>'
     source = onnx.parser.parse_model(f"{header} g (float{list(shape)} x) => (y) {{ {BODIES[case]} }}")
     source.graph.initializer.extend(

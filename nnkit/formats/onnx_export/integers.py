@@ -1,7 +1,7 @@
 """ONNX's 8-bit ops, which the core spells as sums in int32, and the sign of their operands.
 
-On x86 without VNNI, ONNX Runtime adds pairs of uint8 x int8 products in 16 bits, which saturate. It also makes
-uint8 of int8 activations. So weights are written as uint8: the same numbers, and exact on every CPU.
+On x86 without VNNI, ONNX Runtime adds pairs of uint8 x int8 products in 16 bits, which saturate. It also
+turns int8 activations into uint8. So weights are written as uint8: the same numbers, exact on every CPU.
 """
 
 from __future__ import annotations
