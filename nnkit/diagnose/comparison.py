@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nnkit.diagnose.probing import (
-    CANNOT_RUN,
-    SEED,
-    difference,
-    has_nan,
-    read,
-    run_nodes,
-    start,
-    tolerance_for,
-)
+from nnkit.diagnose.probing import CANNOT_RUN, SEED, has_nan, read, run_nodes, start
+from nnkit.diagnose.yardstick import Yardstick, errors, tolerance_for
 from nnkit.errors import InputError
 from nnkit.ir import Array, Drawable, Graph, Value, is_float, raise_problems
 from nnkit.ir.lowering import up_to_date
@@ -32,9 +26,9 @@ _ROWS_SHOWN = 12
 class Row:
     """One value that both sides have, with the second side's node that writes it.
 
-    Each error is the largest difference as a share of the value's largest magnitude. `own` is what the
-    node adds when both sides give it equal inputs, and `inherited` is what its inputs bring along. They are
-    None where the first side cannot run on the second's values.
+    Each error is that of the worst element, as a share of that element's size. `own` is what the node adds
+    when both sides give it equal inputs, and `inherited` is what its inputs bring along. They are None
+    where the first side cannot run on the second's values.
     """
 
     name: str
@@ -44,7 +38,12 @@ class Row:
     inherited: float | None
     total: float
     has_nan: tuple[bool, bool]
-    is_output: bool = False
+    is_output: bool
+    tolerance: float
+
+    @property
+    def agrees(self) -> bool:
+        return self.total <= self.tolerance and self.total < math.inf
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,16 +53,27 @@ class Comparison(Drawable):
     names: tuple[str, str]
     graph: Graph
     rows: tuple[Row, ...]
-    tolerance: float
+    remarks: tuple[str, ...] = ()
+    """What the rows cannot show, such as an output that one side lacks."""
+
+    @property
+    def deciding(self) -> Row:
+        """The output with the largest error, of those that differ if any do."""
+        outputs = (row for row in self.rows if row.is_output)
+        return max(outputs, key=lambda row: (not row.agrees, row.total, row.tolerance))
+
+    @property
+    def tolerance(self) -> float:
+        return self.deciding.tolerance
 
     @property
     def matches(self) -> bool:
-        """Whether the outputs agree to within the tolerance."""
-        return all(row.total <= self.tolerance for row in self.rows if row.is_output)
+        """Whether both sides have the same outputs, and each agrees to within its tolerance."""
+        return all(row.agrees for row in self.rows if row.is_output)
 
     @property
     def first_difference(self) -> Row | None:
-        return next((row for row in self.rows if row.total > self.tolerance), None)
+        return next((row for row in self.rows if not row.agrees), None)
 
     @property
     def first_nan(self) -> Row | None:
@@ -80,10 +90,10 @@ class Comparison(Drawable):
 
     def __repr__(self) -> str:
         verdict = "agree" if self.matches else "differ"
-        error = max((row.total for row in self.rows if row.is_output), default=0)
         lines = [
-            f"The outputs of {self.names[0]} and {self.names[1]} {verdict}: error {error:.2g}, "
-            f"tolerance {self.tolerance:.2g}, {len(self.rows)} values compared."
+            f"The outputs of {self.names[0]} and {self.names[1]} {verdict}: error {self.deciding.total:.2g}, "
+            f"tolerance {self.tolerance:.2g}, {len(self.rows)} values compared.",
+            *self.remarks,
         ]
         if row := self.first_difference:
             lines.append(f"First difference: {row.name!r}, from node {row.node!r} ({row.op}).")
@@ -110,8 +120,9 @@ def compare(
 ) -> Comparison:
     """Run two graphs or programs on the same feeds, and line up the values that have the same name.
 
-    A graph runs on NumPy as it is. Inputs and outputs whose names differ are paired in order. Without
-    `feeds`, legal ones are made up. The default `tolerance` is 1e-4, or more for 16-bit outputs.
+    A graph runs on NumPy as it is, and a program's outputs are those of a real call. Inputs and outputs
+    whose names differ are paired in order. Without `feeds`, legal ones are made up. Without `tolerance`,
+    each value gets the one that rounding explains.
     """
     first, second = _Side(a), _Side(b)
     feeds = generate(first.graph) if feeds is None else feeds
@@ -126,23 +137,28 @@ def compare(
     twins = {v: twin for v, twin in twins.items() if v in ends or _same_rank(ours[twin], theirs[v])}
     swayed = _forced(first.graph, inputs, sizes, {twin: theirs[v] for v, twin in twins.items()})
     steady = ours if first.program is None else _forced(first.graph, inputs, sizes, ours)
+    differing = [twin for v, twin in twins.items() if _may_be_rounding(ours[twin], theirs[v])]
+    yardstick = _yardstick(first.graph, differing, inputs, sizes, ours)
     position = {node: index for index, node in enumerate(second.graph.nodes)}
     rows = []
     for value in sorted(twins, key=lambda v: position.get(second.graph.producer(v), -1)):  # type: ignore[arg-type]
         twin, node = twins[value], second.graph.producer(value)
-        x, y = ours[twin], theirs[value]
-        own, inherited = _split_error(x, y, steady.get(twin), swayed.get(twin) if node else x)
-        source = (node.name, node.op) if node else ("", "constant" if value.is_constant else "input")
-        nans = has_nan(x), has_nan(y)
-        rows.append(Row(value.name, *source, own, inherited, difference(x, y), nans, value in ends))
-    if tolerance is None:
-        tolerance = max(tolerance_for(value.dtype) for value in second.graph.outputs)
-    names = (
-        (first.name, second.name)
-        if first.name != second.name
-        else (f"{first.name} (a)", f"{second.name} (b)")
-    )
-    return Comparison(names, second.graph, tuple(rows), tolerance)
+        x, y, error = ours[twin], theirs[value], partial(yardstick.error, twin)
+        own, inherited = _split_error(error, x, y, steady.get(twin), swayed.get(twin) if node else x)
+        usual = max(tolerance_for(value.dtype), tolerance_for(twin.dtype))
+        allowed = yardstick.allowance(twin, y, usual, x) if tolerance is None else tolerance
+        figures = own, inherited, error(y, x), (has_nan(x), has_nan(y))
+        rows.append(Row(value.name, *second.source(value), *figures, value in ends, allowed))
+    same = first.name == second.name
+    names = (f"{first.name} (a)", f"{second.name} (b)") if same else (first.name, second.name)
+    remarks = []
+    for name, side, paired in zip(names, (first, second), (ends.values(), ends), strict=True):
+        for value in (value for value in side.graph.outputs if value not in paired):
+            remarks.append(f"Only {name} has the output {value.name!r}.")
+            rows = [row for row in rows if row.is_output or row.name != value.name]
+            figures = None, None, math.inf, (False, False)
+            rows.append(Row(value.name, *side.source(value), *figures, True, tolerance or 0))
+    return Comparison(names, second.graph, tuple(rows), tuple(remarks))
 
 
 class _Side:
@@ -154,19 +170,53 @@ class _Side:
         self.graph = subject.placed_graph if isinstance(subject, Program) else up_to_date(subject)
         raise_problems(self.graph)
         self.name = self.graph.name + (f" on {' + '.join(self.program.backends)}" if self.program else "")
+        if not self.graph.outputs:
+            raise InputError(f"{self.graph.name!r} has no outputs to compare. Choose some, with outputs=.")
 
     def gives(self, value: Value) -> bool:
         program = self.program
         fetchable = program is None or value in program.source_graph or value in program.graph
         return fetchable and self.graph.producer(value) is not None
 
+    def source(self, value: Value) -> tuple[str, str]:
+        """The name and op of the node that writes a value."""
+        node = self.graph.producer(value)
+        return (node.name, node.op) if node else ("", "constant" if value.is_constant else "input")
+
     def values(self, feeds: dict[str, Array], wanted: list[Value]) -> dict[Value, Array]:
         if self.program:
-            found = self.program.run(feeds, outputs=list(dict.fromkeys(map(str, wanted))), seed=SEED)
+            # To return inner values, a program compiles a variant of itself. That may be right where the
+            # program is wrong, so it only helps to find the place.
+            found = _run(self.program, feeds, list(map(str, wanted))) | _run(self.program, feeds, None)
         else:
             found, sizes = start(self.graph, feeds)
             run_nodes(self.graph.nodes, found, sizes)
-        return {value: read(value, found) for value in wanted}
+        return {value: found[value.name] if value.name in found else read(value, found) for value in wanted}
+
+
+def _run(program: Program, feeds: dict[str, Array], outputs: list[str] | None) -> dict[str, Array]:
+    """With `jit_after`, only a later call runs the compiled code."""
+    for _ in range(max((context.jit_after for context in program.contexts.values()), default=1) - 1):
+        program.run(feeds, outputs, SEED)
+    return program.run(feeds, outputs, SEED)
+
+
+def _yardstick(
+    graph: Graph,
+    watched: list[Value],
+    inputs: dict[str, Array],
+    sizes: dict[str, int],
+    known: Mapping[Value, Array],
+) -> Yardstick:
+    """From a run of the graph on NumPy. What NumPy cannot compute is taken as `known`."""
+    values, sizes = {value.name: array for value, array in known.items()} | inputs, dict(sizes)
+    for node in graph.nodes if watched else ():
+        with contextlib.suppress(*CANNOT_RUN):
+            run_nodes([node], values, sizes)
+    yardstick = Yardstick(graph.nodes, watched, values, sizes)
+    while watched and yardstick.sharpen():
+        pass
+    return yardstick
 
 
 def _paired(first: tuple[Value, ...], second: tuple[Value, ...], what: str) -> dict[Value, Value]:
@@ -189,6 +239,12 @@ def _same_rank(x: Array, y: Array) -> bool:
     return getattr(x, "ndim", None) == getattr(y, "ndim", None)
 
 
+def _may_be_rounding(x: Array, y: Array) -> bool:
+    """Whether two results differ, and neither is all zeros: beside those, nothing is small."""
+    nonzero = (isinstance(array, list) or array.any() for array in (x, y))
+    return all(nonzero) and bool(errors(x, y).any())
+
+
 def _forced(
     graph: Graph, inputs: dict[str, Array], sizes: dict[str, int], given: Mapping[Value, Array]
 ) -> dict[Value, Array]:
@@ -203,14 +259,16 @@ def _forced(
     return computed
 
 
-def _split_error(x: Array, y: Array, steady: Array, swayed: Array) -> tuple[float | None, float | None]:
+def _split_error(
+    error: Callable[[Array, Array], float], x: Array, y: Array, steady: Array, swayed: Array
+) -> tuple[float | None, float | None]:
     """Own and inherited error. NumPy made `steady` of the inputs of `x`, and `swayed` of those of `y`."""
     if steady is None or swayed is None:
         return None, None
-    inherited = difference(steady, swayed)
+    inherited = error(swayed, steady)
     if not inherited:
-        return difference(x, y), 0.0
+        return error(y, x), 0.0
     if x is not steady and np.isfinite(inherited) and not isinstance(x, list) and is_float(x.dtype):
         with np.errstate(all="ignore"):  # keep the share of the first side's own backend
             swayed = np.where(np.isfinite(steady), swayed + (x - steady), swayed)
-    return difference(swayed, y), inherited
+    return error(y, swayed), inherited

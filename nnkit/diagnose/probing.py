@@ -1,16 +1,16 @@
-"""Running nodes so that every value can be looked at, and measuring how far two results are apart."""
+"""Running nodes so that every value can be looked at."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, MutableMapping
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from nnkit.errors import NNKitError
-from nnkit.ir import Array, DType, Graph, Node, Value, is_float
+from nnkit.errors import InputError, NNKitError
+from nnkit.ir import OPS, Array, DType, Graph, Node, Value, is_float
 from nnkit.ops import Arrays, run_node
 from nnkit.runtime.feeds import accept, input_sizes
 
@@ -20,26 +20,37 @@ SEED = 0
 CANNOT_RUN = (NNKitError, ArithmeticError, LookupError, TypeError, ValueError)
 """What kernels raise when they meet values that a wrong rewrite, or another graph, has made."""
 
+_MOST_TRIPS = 1_000
+
 Values = MutableMapping[str, Array]
 
 
-def read(value: Value, values: Values) -> Array:
+def read(value: Value, values: Mapping[str, Array]) -> Array:
     return value.data if value.is_constant else values[value.name]
 
 
-def run_nodes(
-    nodes: Iterable[Node],
-    values: Values,
-    sizes: dict[str, int],
-    alter: Callable[[Value, Array], Array] | None = None,
-) -> None:
-    """Run nodes on NumPy and add their results to `values`, after `alter` has had its say."""
+def run_nodes(nodes: Iterable[Node], values: Values, sizes: dict[str, int]) -> None:
+    """Run nodes on NumPy and add their results to `values`."""
     xp = Arrays(SEED)
     with np.errstate(all="ignore"):
         for node in nodes:
             results = run_node(xp, node, [read(value, values) for value in node.inputs], sizes)
-            for value, array in zip(node.outputs, results, strict=True):
-                values[value.name] = alter(value, array) if alter else array
+            values.update(zip(map(str, node.outputs), results, strict=True))
+
+
+def impatient_arrays() -> Arrays:
+    """For values that a model was not made for: a loop that does not seem to end raises an InputError."""
+    loop: Any = OPS["loop"]
+
+    def kernel(xp: Arrays, *arrays: Array, body: Any, carried: int) -> Any:
+        def trip(xp: Arrays, index: Array, *state: Array) -> Any:
+            if index >= _MOST_TRIPS:
+                raise InputError(f"the loop did not end in {_MOST_TRIPS} trips")
+            return body(xp, index, *state)
+
+        return loop.kernel(xp, *arrays, body=functools.update_wrapper(trip, body), carried=carried)
+
+    return Arrays(SEED, {"loop": dataclasses.replace(loop, kernel=kernel)})
 
 
 def start(graph: Graph, feeds: Any) -> tuple[dict[str, Array], dict[str, int]]:
@@ -48,37 +59,8 @@ def start(graph: Graph, feeds: Any) -> tuple[dict[str, Array], dict[str, int]]:
     return dict(zip(map(str, graph.inputs), arrays, strict=True)), input_sizes(graph, arrays)
 
 
-def tolerance_for(dtype: DType) -> float:
-    """The difference that rounding explains in most models."""
-    if not is_float(dtype) and dtype.kind != "c":
-        return 0.0
-    return max(1e-4, 8 * float(ml_dtypes.finfo(dtype).eps))
-
-
-def difference(expected: Array, found: Array) -> float:
-    """The largest difference, as a share of the largest finite magnitude that was expected.
-
-    It is infinite if the shapes differ, or if NaNs or infinities are not in the same places.
-    """
-    if isinstance(expected, list) or isinstance(found, list):
-        alike = type(expected) is type(found) and len(expected) == len(found)
-        return max(map(difference, expected, found), default=0.0) if alike else math.inf
-    if expected.shape != found.shape:
-        return math.inf
-    if expected is found or np.array_equal(expected, found):
-        return 0.0
-    wide = np.result_type(*(np.float32 if x.dtype.itemsize < 4 else x.dtype for x in (expected, found)), "f")
-    expected, found = expected.astype(wide, copy=False), found.astype(wide, copy=False)
-    finite = np.isfinite(expected) & np.isfinite(found)
-    if not finite.all():
-        if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
-            return math.inf
-        expected, found = expected[finite], found[finite]
-        if np.array_equal(expected, found):
-            return 0.0
-    with np.errstate(over="ignore"):
-        gap = float(np.abs(expected - found).max()) or 1.0  # integers that are too close for a float to tell
-    return gap / (float(np.abs(expected).max()) or 1.0)
+def is_inexact(dtype: DType) -> bool:
+    return is_float(dtype) or dtype.kind == "c"
 
 
 def has_nan(array: Array) -> bool:

@@ -1,22 +1,14 @@
-"""Telling a wrong result from one that only rounds differently."""
+"""Holding the results of some nodes against those of the nodes that they replace."""
 
 from __future__ import annotations
 
 import math
 from collections import ChainMap
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
-import ml_dtypes
-import numpy as np
-
-from nnkit.diagnose.probing import CANNOT_RUN, SEED, Values, difference, read, run_nodes, tolerance_for
-from nnkit.ir import Array, Node, Value, is_float
-
-_NOISE_IN_ULPS = 4
-_NOISY_RUNS = 2
-_MARGIN = 4  # how many times the noise a difference must be to count
+from nnkit.diagnose.probing import CANNOT_RUN, Values, read, run_nodes
+from nnkit.diagnose.yardstick import Yardstick, tolerance_for
+from nnkit.ir import Array, Node, Value
 
 
 class Trial:
@@ -29,6 +21,7 @@ class Trial:
         self.values = ChainMap({}, given)
         self.last: Values = {}  # what the nodes last held against these computed
         run_nodes(nodes, self.values, self.sizes)
+        self._yardstick = Yardstick(nodes, ends, self.values, self.sizes)
 
     def agrees(self, nodes: Sequence[Node], ends: Sequence[Value]) -> bool:
         """Whether the results are so close that no more needs to be asked."""
@@ -36,40 +29,27 @@ class Trial:
 
     def changes(self, nodes: Sequence[Node], ends: Sequence[Value]) -> dict[Value, float]:
         """The ends that differ by more than rounding explains, and by how much."""
-        suspects = self._beyond_tolerance(nodes, ends).items()
-        return {
-            end: error for end, error in suspects if math.isinf(error) or error > _MARGIN * self._noise[end]
-        }
+        changed = {}
+        for end, found in self._beyond_tolerance(nodes, ends).items():
+            error = math.inf if found is None else self._yardstick.error(end, found)
+            if math.isinf(error) or error > self._yardstick.allowance(end, found, tolerance_for(end.dtype)):
+                changed[end] = error
+        return changed
 
-    def _beyond_tolerance(self, nodes: Sequence[Node], ends: Sequence[Value]) -> dict[Value, float]:
-        return {
-            end: error for end, error in self._errors(nodes, ends).items() if error > tolerance_for(end.dtype)
-        }
-
-    def _errors(self, nodes: Sequence[Node], ends: Sequence[Value], alter: Any = None) -> dict[Value, float]:
+    def _beyond_tolerance(self, nodes: Sequence[Node], ends: Sequence[Value]) -> dict[Value, Array]:
+        """With what was found for each, or None if the nodes cannot run."""
         self.last = {}
         values = ChainMap(self.last, self.given)
         try:
-            run_nodes(nodes, values, dict(self.sizes), alter)
+            run_nodes(nodes, values, dict(self.sizes))
         except CANNOT_RUN:
-            return dict.fromkeys(self.ends, math.inf)
-        pairs = zip(self.ends, ends, strict=True)
-        return {old: difference(read(old, self.values), read(new, values)) for old, new in pairs}
-
-    @cached_property
-    def _noise(self) -> dict[Value, float]:
-        """How far each end moves when every float on the way is rounded a little differently."""
-        random, kept = np.random.default_rng(SEED), self.last
-
-        def jitter(value: Value, array: Array) -> Array:
-            if value.sequence or not is_float(array.dtype):
-                return array
-            step = _NOISE_IN_ULPS * float(ml_dtypes.finfo(array.dtype).eps)
-            moved = (array * (1 + step * random.uniform(-1, 1, array.shape))).astype(array.dtype)
-            return np.where(
-                array == np.round(array), array, moved
-            )  # whole numbers are exact, and may be sizes
-
-        runs = [self._errors(self.nodes, self.ends, jitter) for _ in range(_NOISY_RUNS)]
-        self.last = kept
-        return {end: max((run[end] for run in runs if run[end] < math.inf), default=0) for end in self.ends}
+            return dict.fromkeys(self.ends)
+        suspects = {old: read(new, values) for old, new in zip(self.ends, ends, strict=True)}
+        while True:
+            suspects = {
+                end: found
+                for end, found in suspects.items()
+                if self._yardstick.error(end, found) > tolerance_for(end.dtype)
+            }
+            if not suspects or not self._yardstick.sharpen():
+                return suspects

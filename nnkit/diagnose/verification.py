@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nnkit.diagnose.probing import Values, start
+from nnkit.diagnose.edge_cases import edge_feeds, ordinary_feeds
+from nnkit.diagnose.probing import CANNOT_RUN, Values, start
 from nnkit.diagnose.reduction import reproduce
 from nnkit.diagnose.trial import Trial
 from nnkit.errors import InputError, RuleError
-from nnkit.ir import Array, Graph, Node, Rewrite, Value, in_order, raise_problems
-from nnkit.runtime.feeds import example_sizes, generate
+from nnkit.ir import Graph, Node, Rewrite, Value, in_order, raise_problems
 
 
 class VerificationError(RuleError):
@@ -34,36 +34,48 @@ def verify(before: Graph, after: Graph, feeds: Any = True) -> None:
     """
     raise_problems(before)
     rewrites = after.history.rewrites[len(before.history.rewrites) :]
-    for given in _made_up(before) if feeds is True else feeds if isinstance(feeds, list | tuple) else [feeds]:
+    chosen = feeds if isinstance(feeds, list | tuple) else [feeds]
+    if not chosen:
+        raise InputError("verify= has no feeds, so it would check nothing. Give some, or True.")
+    for given in ordinary_feeds(before) if feeds is True else chosen:
         try:
             trial = Trial(before.nodes, before.outputs, *start(before, given))
         except InputError as error:
             hint = "\nThese inputs were made up. Give your own, with verify={name: array}." * (feeds is True)
             raise InputError(f"Cannot verify {before.name!r}: {error}{hint}") from None
         if not trial.agrees(after.nodes, after.outputs):
-            _explain(trial, after, rewrites)
+            _check_sum(trial, after, rewrites, *_check_each(trial, rewrites))
+    for given in edge_feeds(before) if feeds is True and rewrites else ():
+        try:
+            trial = Trial(before.nodes, before.outputs, *start(before, given))
+        except CANNOT_RUN:  # the model does not take these, so there is no result to keep
+            continue
+        # At a tie, harmless rounding can tip a later node. So only a rewrite that is wrong by itself counts.
+        if not trial.agrees(after.nodes, after.outputs):
+            _check_each(trial, rewrites)
 
 
-def _made_up(graph: Graph) -> list[Mapping[str, Array]]:
-    other_sizes = [generate(graph, example_sizes(graph, batch=1, other=32), seed=1)] if graph.symbols else []
-    return [generate(graph), *other_sizes]
-
-
-def _explain(trial: Trial, after: Graph, rewrites: Sequence[Rewrite]) -> None:
-    """Raise for the rewrite that is to blame, unless the model only amplifies rounding."""
+def _check_each(trial: Trial, rewrites: Sequence[Rewrite]) -> tuple[Values, dict[str, int]]:
+    """Raise for the first rewrite that is wrong by itself. Returns all values and sizes on the way."""
     values, sizes = dict(trial.values), dict(trial.sizes)
     _add_constants(values, trial.nodes, trial.ends)
     for rewrite in rewrites:
         _add_constants(values, rewrite.after, rewrite.forwarded.values())
         if changed := _replay(rewrite, values, sizes):
             raise _blame(rewrite, changed, values, sizes)
+    return values, sizes
+
+
+def _check_sum(
+    trial: Trial, after: Graph, rewrites: Sequence[Rewrite], values: Values, sizes: dict[str, int]
+) -> None:
+    """Raise for the rewrite at which small errors add up to more than rounding does, if they do."""
 
     def is_wrong(graph: Graph) -> bool:
         return bool(trial.changes(graph.nodes, graph.outputs))
 
     if not is_wrong(after):
         return
-    # No rewrite is wrong by itself, yet their errors add up to more than rounding does.
     index = bisect.bisect_left(rewrites, True, key=lambda rewrite: is_wrong(rewrite.graph_after))
     if index == len(rewrites):
         raise RuleError(f"{after.name!r} gives other results, but no rewrite in its history is the cause.")
@@ -114,7 +126,7 @@ def _blame(
 ) -> VerificationError:
     rule, reproducer, feeds = reproduce(rewrite, list(changed), values, sizes)
     value, error = max(changed.items(), key=lambda item: item[1])
-    how = f"by {error:.2g} of its largest magnitude"
+    how = f"by {error:.2g} of an element's size"
     if math.isinf(error):
         how = "in its NaNs, its infinities or its shape, or can no longer be computed"
     count = f"{len(reproducer.nodes)} node{'s' * (len(reproducer.nodes) > 1)}"

@@ -147,7 +147,7 @@ def generate(graph: Graph, sizes: Mapping[str, int] | None = None, seed: int = 0
         if value.shape is None and not value.sequence:
             raise InputError(f"Cannot make up input {value.name!r}, whose rank is not known. Give feeds.")
         shape = tuple(evaluate(size, known) for size in ((2,) if value.shape is None else value.shape))
-        array = random_array(rng, shape, value.dtype, _index_limit(graph, value, known))
+        array = random_array(rng, shape, value.dtype, index_limit(graph, value, known))
         feeds[value.name] = [array, array.copy()] if value.sequence else array
     return feeds
 
@@ -169,7 +169,7 @@ def random_array(
     return array
 
 
-def _index_limit(graph: Graph, value: Value, sizes: Mapping[str, int]) -> int | None:
+def index_limit(graph: Graph, value: Value, sizes: Mapping[str, int]) -> int | None:
     """The length of the shortest table that the value indexes, if it indexes one."""
     lengths, waiting = [], [value] if is_integer(value.dtype) else []
     while waiting:

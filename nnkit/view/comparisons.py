@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from nnkit.diagnose import Comparison
@@ -42,7 +43,7 @@ def _comparison_html(comparison: Comparison) -> Markup:
 
 
 def verdict(comparison: Comparison) -> Markup:
-    error = max((row.total for row in comparison.rows if row.is_output), default=0)
+    error = comparison.deciding.total
     sign, verb = ("✓", "agree") if comparison.matches else ("✗", "differ")
     firsts = {"difference": comparison.first_difference, "NaN": comparison.first_nan}
     return join(
@@ -53,6 +54,7 @@ def verdict(comparison: Comparison) -> Markup:
             f"error {error:.2g}, tolerance {comparison.tolerance:.2g}",
         ),
         tag("p", "nk-dim", " against ".join(comparison.names)),
+        (tag("p", "", remark) for remark in comparison.remarks),
         (
             tag("p", "", f"First {what}: {row.name}, from {row.op} {row.node}")
             for what, row in firsts.items()
@@ -76,6 +78,8 @@ def comparison_figures(comparison: Comparison) -> Markup:
         for row in worst
     )
     listing = table(("values that add most", "op", "own", "inherited", "total"), rows)
+    if not any(0 < row.total < math.inf for row in comparison.rows):  # a log scale could show none
+        return listing
     return join(plots.error_growth(comparison.rows, comparison.tolerance), listing)
 
 
