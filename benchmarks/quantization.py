@@ -2,6 +2,7 @@
 
 Both calibrate on the same crops, and are judged in ONNX Runtime on crops of other photos. ONNX Runtime's
 quantiser gets the model after its own recommended pre-processing, with each calibration method.
+minilm gets random tokens, and its hidden states stand for the logits.
 """
 
 import argparse
@@ -54,9 +55,18 @@ def run(path, samples):
     return np.concatenate(logits), statistics.median(times)
 
 
+def samples_for(name, count):
+    """To calibrate on, and twice as many others to judge on."""
+    if name == "minilm":
+        feeds = [models.feeds(name, seed=seed) for seed in range(3 * count)]
+        return feeds[:count], feeds[count:]
+    sets = photos.crops(photos.CALIBRATION, count), photos.crops(photos.EVALUATION, 2 * count)
+    return ([{"pixel_values": x} for x in crops] for crops in sets)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="resnet50", choices=["resnet50", "mobilenet"])
+    parser.add_argument("model", nargs="?", default="resnet50", choices=["resnet50", "mobilenet", "minilm"])
     parser.add_argument("--images", type=int, default=20, help="to calibrate on; twice as many are judged")
     parser.add_argument("--methods", nargs="*", default=["MinMax", "Percentile"])
     parser.add_argument("--per-tensor", action="store_true")
@@ -64,8 +74,7 @@ def main():
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(4)
     source = models.find(options.model)
-    calibration = [{"pixel_values": x} for x in photos.crops(photos.CALIBRATION, options.images)]
-    evaluation = [{"pixel_values": x} for x in photos.crops(photos.EVALUATION, 2 * options.images)]
+    calibration, evaluation = samples_for(options.model, options.images)
     exact, float_time = run(source, evaluation)
     contenders = {"nnkit": (with_nnkit,)}
     contenders |= {f"ONNX Runtime, {method}": (with_onnx_runtime, method) for method in options.methods}
@@ -76,7 +85,7 @@ def main():
             quantize(source, target, calibration, not options.per_tensor, *settings)
             seconds = time.perf_counter() - started
             logits, latency = run(target, evaluation)
-            agreement = np.mean(logits.argmax(1) == exact.argmax(1))
+            agreement = np.mean(logits.argmax(-1) == exact.argmax(-1))
             shrinkage = target.stat().st_size / source.stat().st_size
             rows.append(
                 f"| {name} | {models.relative_error(logits, exact):.4f} | {agreement:.0%} "

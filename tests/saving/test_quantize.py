@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import nnkit as nk
+from nnkit.diagnose.quantize import quantize
 from nnkit.errors import InputError
 from nnkit.ir.parser import parse_example
 from nnkit.runtime.feeds import generate
@@ -83,7 +84,7 @@ def test_a_layer_is_kept_by_the_name_that_it_had_before_fusion():
     assert int8_layers(nk.quantize(graph, samples(graph), keep_float="h")) == {"y"}
 
 
-def test_the_report_finds_the_fragile_layer():
+def test_the_fragile_layer_is_found_and_kept_in_float():
     rng = np.random.default_rng(0)
     fragile = rng.standard_normal((16, 16), np.float32)
     fragile[0] *= 300  # these meet only zeros, and make the steps coarse for the rest
@@ -97,9 +98,69 @@ def test_the_report_finds_the_fragile_layer():
     small = nk.quantize(graph, samples(graph, range(30)))
     worst, other = small.sensitivity.rows
     assert (worst.name, worst.weights) == ("fragile", 256) and worst.output_error > 10 * other.output_error
-    better = nk.quantize(graph, samples(graph, range(30)), keep_float=[worst.name])
-    assert error_in_onnx_runtime(better, graph) < error_in_onnx_runtime(small, graph) / 5
-    assert "float    fragile" in repr(better.sensitivity)
+    assert int8_layers(small) == {"sturdy"} and "float    fragile" in repr(small.sensitivity)
+    forced = quantize(graph, samples(graph, range(30)), True, (), max_error=np.inf)
+    assert error_in_onnx_runtime(small, graph) < min(0.02, error_in_onnx_runtime(forced, graph) / 5)
+
+
+def classifier(front, back="y = identity(scores)", features=1, offset=0):
+    """With samples whose features have these ranges. `front` makes `d` of `x`."""
+    rng = np.random.default_rng(0)
+    std = np.float32(features) * np.ones(16, "f")
+    constants = {"std": std, "mean": 3 * std, "inverse": 1 / std, "c": np.full(4, offset, "f")}
+    constants |= {"w": rng.standard_normal((16, 32), "f"), "v": rng.standard_normal((32, 4), "f")}
+    declared = "".join(f"{name}: f32{list(data.shape)} = const\n" for name, data in constants.items())
+    body = f"{front}; first = matmul(d, w); r = relu(first); scores = linear(r, v, c); {back}; return y"
+    graph = nk.parse(f"graph(x: f32[n, 16]) {{ {declared} {body} }}".replace(";", "\n"), constants)
+    return graph, [{"x": (rng.standard_normal((32, 16), "f") + 3) * std} for _ in range(8)]
+
+
+def outputs(small, graph, feeds):
+    return [session(saved(g), optimize=True).run(None, feeds)[0] for g in (small, graph)]
+
+
+RANGES = np.geomspace(1e-3, 1e3, 16)
+STANDARDISE = "s = sub(x, mean); d = div(s, std)"
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        STANDARDISE,
+        "s = sub(x, mean); d = mul(s, inverse)",
+        "s = div(x, std); k: f32[] = const 3; d = sub(s, k)",
+        "s = div(x, std); t = reshape(s, shape=(n, 4, 4)); d = reshape(t, shape=(n, 16))",
+    ],
+)
+def test_features_are_standardised_before_they_are_rounded(front):
+    graph, given = classifier(front, features=RANGES)
+    small = nk.quantize(graph, given[1:])
+    assert len(int8_layers(small)) == 2
+    assert models.relative_error(*outputs(small, graph, given[0])) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("back", "offset"),
+    [("y = identity(scores)", 0), ("y = identity(scores)", 1e4), ("y = argmax(scores, axis=1)", 0)],
+    ids=["scores", "scores with a large offset", "labels"],
+)
+def test_a_layer_that_reads_raw_features_stays_in_float(back, offset):
+    graph, given = classifier(STANDARDISE, back, RANGES, offset)
+    small = nk.quantize(nk.optimize(graph), given[1:])  # which folds the division into the weights
+    assert [row.quantized for row in sorted(small.sensitivity.rows, key=lambda row: -row.weights)] == [
+        False,
+        True,
+    ]
+    found, exact = outputs(small, graph, given[0])
+    assert np.mean(np.abs(found - exact) > 0.1 * exact.std()) < 0.07
+
+
+def test_a_stray_sample_that_ruins_every_grid_is_noticed():
+    graph, given = classifier("d = identity(x)")
+    given[-1]["x"][0] *= 1e5
+    with pytest.warns(UserWarning, match="No layer .* is quantised"):
+        small = nk.quantize(graph, given[1:])
+    assert models.relative_error(*outputs(small, graph, given[0])) < 1e-5
 
 
 @pytest.mark.parametrize("name", ["mlp", "convnet", "resnet", "transformer"])
@@ -137,7 +198,7 @@ def test_resnet50_is_a_quarter_of_the_size_and_close(model_path):
     feeds = {"pixel_values": np.concatenate(list(photos.crops(photos.EVALUATION, 3)))}
     assert (
         models.relative_error(
-            session(model).run(None, feeds)[0], models.onnx_runtime(source, feeds)["logits"]
+            session(model, optimize=True).run(None, feeds)[0], models.onnx_runtime(source, feeds)["logits"]
         )
         < 0.1
     )

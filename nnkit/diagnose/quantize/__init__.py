@@ -5,11 +5,14 @@ from __future__ import annotations
 import copy
 import dataclasses
 import time
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 from nnkit.diagnose.quantize.calibration import observe
+from nnkit.diagnose.quantize.fallback import FAR_OFF, guilty_layers
 from nnkit.diagnose.quantize.layers import LAYER_OPS, Plan, Rewriter, channel_axis, is_layer, stored_result
 from nnkit.diagnose.quantize.sensitivity import LayerSensitivity, Sensitivity
 from nnkit.errors import InputError, suggest
@@ -20,6 +23,9 @@ from nnkit.passes.engine import run_rules
 from nnkit.passes.rule import Rule
 from nnkit.runtime.feeds import accept, as_input, from_call
 
+# A factor before a layer brings its features to one range. Folded away, it leaves the raw ones on one grid.
+_UNDO_STANDARDISING = ["fold_input_scale"]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QuantizedGraph(Graph):
@@ -29,10 +35,16 @@ class QuantizedGraph(Graph):
 
 
 def quantize(
-    graph: Graph, samples: Iterable[Any], per_channel: bool, keep_float: str | Iterable[str]
+    graph: Graph,
+    samples: Iterable[Any],
+    per_channel: bool,
+    keep_float: str | Iterable[str],
+    max_error: float = FAR_OFF,
 ) -> QuantizedGraph:
+    if not (isinstance(max_error, Real) and max_error >= 0):
+        raise InputError(f"max_error= must be a number from 0 up, such as 0.05, not {max_error!r}.")
     feeds = _feeds(graph, samples)
-    given, graph = graph, run_rules(presets.optimize(graph), [_SPLIT_ACTIVATION])
+    given, graph = graph, run_rules(presets.optimize(graph, skip=_UNDO_STANDARDISING), [_SPLIT_ACTIVATION])
     started = time.perf_counter()
     layers = dict.fromkeys(node for node in graph.nodes if is_layer(graph, node))
     if not layers:
@@ -42,18 +54,31 @@ def quantize(
         )
     kept = _matching(given, graph, [keep_float] if isinstance(keep_float, str) else list(keep_float or ()))
     plan = Plan(graph, layers.keys() - kept, kept)
-    # A layer alone, as the sensitivity report runs it, may round values that the whole plan does not.
+    # Fewer layers, as the sensitivity report runs them, may round values that the whole plan does not.
     watched: dict[str, set[int]] = {name: set() for name in plan.grid_of.values()}
     for layer in (layer for layer in layers if layer.op != "gather"):
         watched.setdefault(stored_result(graph, layer).name, set())
         watched.setdefault(layer.inputs[0].name, set()).add(channel_axis(layer))
     rewriter = Rewriter(observe(graph, feeds, watched, set(plan.grid_of)), per_channel)
-    small = rewriter.apply(plan)
+
+    def with_int8(chosen: Collection[Node]) -> Graph:
+        return rewriter.apply(Plan(graph, set(chosen), kept))
+
+    free = [layer for layer in layers if layer not in kept]
+    guilty = guilty_layers(graph, feeds, free, with_int8, max_error)
+    if guilty and len(guilty) == len(free):
+        warnings.warn(
+            f"No layer of {graph.name!r} is quantised: each puts the outputs off by more than {max_error:.0%}. "
+            "See the result's .sensitivity, and look for stray values in the samples.",
+            stacklevel=3,
+        )
+    int8 = set(free).difference(guilty)
+    small = with_int8(int8)
     step = Step("quantize", time.perf_counter() - started, lambda: graph, lambda: small)
     fields = {field.name: getattr(small, field.name) for field in dataclasses.fields(Graph)}
     fields["history"] = graph.history.extended([step])
-    quantized = {layer: layer not in kept for layer in layers}
-    report = Sensitivity(graph, feeds, quantized, lambda layer: rewriter.apply(Plan(graph, {layer})))
+    quantized = {layer: layer in int8 for layer in layers}
+    report = Sensitivity(graph, feeds, quantized, lambda layer: with_int8([layer]))
     return QuantizedGraph(**fields, sensitivity=report)
 
 
