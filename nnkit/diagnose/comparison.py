@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -147,17 +147,14 @@ def compare(
         own, inherited = _split_error(error, x, y, steady.get(twin), swayed.get(twin) if node else x)
         usual = max(tolerance_for(value.dtype), tolerance_for(twin.dtype))
         allowed = yardstick.allowance(twin, y, usual, x) if tolerance is None else tolerance
-        figures = own, inherited, error(y, x), (has_nan(x), has_nan(y))
-        rows.append(Row(value.name, *second.source(value), *figures, value in ends, allowed))
+        source, nans = second.source(value), (has_nan(x), has_nan(y))
+        rows.append(Row(value.name, *source, own, inherited, error(y, x), nans, value in ends, allowed))
     same = first.name == second.name
     names = (f"{first.name} (a)", f"{second.name} (b)") if same else (first.name, second.name)
-    remarks = []
-    for name, side, paired in zip(names, (first, second), (ends.values(), ends), strict=True):
-        for value in (value for value in side.graph.outputs if value not in paired):
-            remarks.append(f"Only {name} has the output {value.name!r}.")
-            rows = [row for row in rows if row.is_output or row.name != value.name]
-            figures = None, None, math.inf, (False, False)
-            rows.append(Row(value.name, *side.source(value), *figures, True, tolerance or 0))
+    lone = {names[0]: first.lone_outputs(ends.values()), names[1]: second.lone_outputs(ends)}
+    remarks = [f"Only {name} has the output {row.name!r}." for name in lone for row in lone[name]]
+    missing = {row.name: row for side in lone.values() for row in side}
+    rows = [*(row for row in rows if row.is_output or row.name not in missing), *missing.values()]
     return Comparison(names, second.graph, tuple(rows), tuple(remarks))
 
 
@@ -182,6 +179,13 @@ class _Side:
         """The name and op of the node that writes a value."""
         node = self.graph.producer(value)
         return (node.name, node.op) if node else ("", "constant" if value.is_constant else "input")
+
+    def lone_outputs(self, paired: Collection[Value]) -> list[Row]:
+        return [
+            Row(v.name, *self.source(v), None, None, math.inf, (False, False), True, tolerance_for(v.dtype))
+            for v in self.graph.outputs
+            if v not in paired
+        ]
 
     def values(self, feeds: dict[str, Array], wanted: list[Value]) -> dict[Value, Array]:
         if self.program:

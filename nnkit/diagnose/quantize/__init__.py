@@ -68,7 +68,7 @@ def quantize(
     guilty = guilty_layers(graph, feeds, free, with_int8, max_error)
     if guilty and len(guilty) == len(free):
         warnings.warn(
-            f"No layer of {graph.name!r} is quantised: each puts the outputs off by more than {max_error:.0%}. "
+            f"No layer of {graph.name!r} is quantised: each puts the outputs off by over {max_error:.0%}. "
             "See the result's .sensitivity, and look for stray values in the samples.",
             stacklevel=3,
         )
