@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-base  ## the main job on a built-in model; leaves build/demo.svg and build/demo.html
 	$(BIN)/python examples/demo.py build
 
-test: $(VENV)/.has-test  ## one BLAS thread each, as two workers' threads would fight
+test: $(VENV)/.has-test $(VENV)/.has-colab  ## one BLAS thread each, as two workers' threads would fight
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lab: $(VENV)/.has-lab
@@ -37,7 +37,13 @@ $(VENV)/.has-base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-# Each name is a dependency group in pyproject.toml.
+# These go in a folder of their own, which only the kernel of one browser test puts on its path.
+$(VENV)/.has-colab: pyproject.toml | $(BIN)/python
+	rm -rf $(VENV)/colab
+	$(BIN)/python -m pip install --quiet --no-deps --target $(VENV)/colab --group colab
+	touch $@
+
+# Each other name is a dependency group in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[all]" --group $*
 	touch $@

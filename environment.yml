@@ -21,4 +21,5 @@ dependencies:
   - pip:
       - onnx>=1.24  # newer than conda-forge has
       - onnxruntime
+      - resvg_py
       - --editable .

@@ -15,10 +15,12 @@ from typing import Any
 import ipywidgets
 import numpy as np
 import onnx
+from IPython import get_ipython
 from IPython.display import Pretty, display
 from matplotlib.figure import Figure
 
 import nnkit as nk
+from nnkit.widgets.kept import KeptOutput, after_widget
 
 _scratch = tempfile.TemporaryDirectory(prefix="nnkit-course-")
 SCRATCH = Path(_scratch.name)  # for the files that a notebook writes; it goes when the kernel stops
@@ -66,14 +68,19 @@ def live(**choices: Sequence[Any]) -> Callable[[Callable[..., Any]], Callable[..
         def results() -> list[Any]:
             shown = view(**{name: control.value for name, control in view.controls.items()})
             parts = shown if type(shown) is tuple else (shown,)
-            return [Pretty(part) if isinstance(part, str) else part for part in parts]
+            formatted = get_ipython().display_formatter.format
+            return [formatted(Pretty(part) if isinstance(part, str) else part) for part in parts]
 
         def refresh(_: Any) -> None:
-            for handle, result in zip(handles, results(), strict=True):
-                handle.update(result)
+            for output, result in zip(outputs, results(), strict=True):
+                output.replace(*result)
 
         display(_Controls(list(view.controls.values())))
-        handles = [display(result, display_id=True) for result in results()]
+        display({"text/html": str(after_widget())}, raw=True)
+        outputs = []
+        for result in results():
+            outputs.append(KeptOutput())
+            outputs[-1].show(*result)
         for control in view.controls.values():
             control.observe(refresh, "value")
         return view

@@ -1,46 +1,107 @@
-"""What a workbench is set to, and what follows from that. Settings never change in place."""
+"""What a workbench is set to, and the results that follow from that. A state never changes in place."""
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from nnkit import api
+from nnkit.errors import InputError, suggest
 from nnkit.ir import Graph
-from nnkit.passes.rule import Rule
+from nnkit.passes import presets
+from nnkit.passes.rule import RULES, USER, Rule
 from nnkit.runtime import Profile, Program, feeds
+from nnkit.stopping import stoppable
+from nnkit.view.colors import typical_sizes
+from nnkit.view.drawing import checked_sizes
 
 T = TypeVar("T")
 
-_OPTIMIZE = "passes", "skip", "strategy"
 
-# Which results a setting leaves standing. Any other setting is an option of `compile`.
-_KEEPS: dict[str, tuple[str, ...]] = {
-    "sizes": ("graph", "program"),
-    "feeds": ("graph", "program"),
-    "seed": ("graph", "program"),
-}
-_KEEPS |= dict.fromkeys(_OPTIMIZE, ("feeds",))
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+
+_OPTIMIZE, _COMPILE = _defaults(api.optimize), _defaults(api.compile)
+DEFAULTS = {**_OPTIMIZE, **_COMPILE, "feeds": None, "seed": 0}
 
 
 @dataclass(frozen=True, eq=False)
 class State:
     source: Graph
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    _results: dict[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those of `explore` that are not at default
+    choices: Mapping[str, Any] = field(default_factory=dict)  # the open panel, and what each panel looks at
+    folds: Mapping[str, bool] = field(default_factory=dict)  # by group: whether the user left it open
+    shape_ops: bool | None = None
+    _results: dict[str, tuple[tuple[Any, ...], Any]] = field(default_factory=dict)
+
+    def __getitem__(self, setting: str) -> Any:
+        return self.settings.get(setting, DEFAULTS[setting])
+
+    def but(self, **fields: Any) -> State:
+        return dataclasses.replace(self, _results=dict(self._results), **fields)
+
+    def choosing(self, **choices: Any) -> State:
+        return self.but(choices={**self.choices, **choices})
 
     def changed(self, **settings: Any) -> State:
-        """None puts a setting back to its default."""
-        kept = set(self._results).intersection(*(_KEEPS.get(name, ("graph", "feeds")) for name in settings))
-        merged = {name: given for name, given in {**self.settings, **settings}.items() if given is not None}
-        return dataclasses.replace(
-            self, settings=merged, _results={name: self._results[name] for name in kept}
-        )
+        """None puts a setting back to its default. The sizes that `sizes` leaves out stay as they are."""
+        for name in settings.keys() - DEFAULTS.keys():
+            raise InputError(f"A workbench has no setting {name!r}. {suggest(name, sorted(DEFAULTS))}")
+        if not isinstance(seed := settings.get("seed") or 0, int) or seed < 0:
+            raise InputError(f"seed= must be a whole number from 0 up, not {seed!r}.")
+        if settings.get("sizes") is not None:
+            settings["sizes"] = {**self.sizes, **checked_sizes(self.source, settings["sizes"])}
+        if settings.get("feeds") is not None:
+            settings["sizes"] = _sizes_of(self.source, settings["feeds"])
+        settings |= {name: by_name(settings[name]) for name in settings.keys() & {"passes", "skip"}}
+        settings |= {name: to.copy() for name, to in settings.items() if isinstance(to, dict | list)}
+        merged = {**self.settings, **settings}
+        new = self.but(settings={name: to for name, to in merged.items() if not _is_default(name, to)})
+        new.rules  # noqa: B018 - for its errors
+        return new
 
-    def __getitem__(self, name: str) -> Any:
-        return self.settings.get(name)
+    def once(self, result: str, compute: Callable[[], T], *needs: Any) -> T:
+        """A result passes from state to state for as long as it needs the very same objects."""
+        kept = self._results.get(result)
+        if not (kept and len(kept[0]) == len(needs) and all(map(operator.is_, kept[0], needs))):
+            kept = self._results[result] = needs, compute()
+        return cast(T, kept[1])
+
+    def kept(self, result: str) -> Any:
+        """The last result of that name, whatever it was made for, or None."""
+        return self._results.get(result, (None, None))[1]
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        """The rules that run, as they were defined when this state was made."""
+        return [] if self["optimize"] is False else presets.select(self["passes"], self["skip"])
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether one of its rules has been defined again."""
+        return self.but().rules != self.rules
+
+    @property
+    def typical_sizes(self) -> Mapping[str, int]:
+        return self.once("typical sizes", lambda: typical_sizes(self.source))
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self["sizes"] or self.typical_sizes
+
+    @property
+    def fed_sizes(self) -> Mapping[str, int]:
+        """The sizes of a run: feeds that were given do not follow the sliders."""
+        if not self["feeds"]:
+            return self.sizes
+        return self.once("fed sizes", lambda: _sizes_of(self.source, self["feeds"]), self["feeds"])
 
     @property
     def pass_options(self) -> dict[str, Any]:
@@ -48,71 +109,69 @@ class State:
 
     @property
     def compile_options(self) -> dict[str, Any]:
-        return self.pass_options | {
-            name: given for name, given in self.settings.items() if name not in _KEEPS
-        }
+        """Sizes shape a program only where it is timed. Elsewhere a slider need not compile it again."""
+        options = {name: to for name, to in self.settings.items() if name in _COMPILE and name != "sizes"}
+        is_timed = self["scheduler"] == "heft" or self["tune"]
+        return options | ({"sizes": self.fed_sizes} if is_timed and self.fed_sizes else {})
 
     @property
     def graph(self) -> Graph:
-        return self.once("graph", lambda: api.optimize(self.source, **self.pass_options))
+        if self["optimize"] is False:
+            return self.source
+        return self._call(api.optimize, self.pass_options)
 
     @property
     def program(self) -> Program:
-        return self.once("program", lambda: api.compile(self.source, **self.compile_options))
+        if self["verify"]:
+            self.graph  # noqa: B018 - `compile` cannot verify its passes itself
+        return self._call(api.compile, self.compile_options)
 
     @property
     def feeds(self) -> Mapping[str, Any]:
         """The inputs that were given, or else random ones of the chosen sizes."""
-        return self["feeds"] or self.once(
-            "feeds", lambda: feeds.generate(self.source, self["sizes"], self["seed"] or 0)
-        )
-
-    @property
-    def fed_sizes(self) -> Mapping[str, int]:
-        """The sizes of a run: feeds that were given do not follow the sliders."""
-        return sizes_of(self.source, self["feeds"]) if self["feeds"] else dict(self["sizes"])
+        needs = self.sizes, self["seed"]
+        return self["feeds"] or self.once("feeds", lambda: feeds.generate(self.source, *needs), *needs)
 
     @property
     def outputs(self) -> Mapping[str, Any]:
-        return self.once("outputs", lambda: self.program.run(self.feeds))
+        return self.once("outputs", lambda: self.program.run(self.feeds), self.program, self.feeds)
 
     @property
     def profile(self) -> Profile:
-        return self.once("profile", lambda: self.program.profile(self.feeds))
+        return self.once("profile", lambda: self.program.profile(self.feeds), self.program, self.feeds)
 
-    def has(self, result: str) -> bool:
-        return result in self._results
-
-    @property
-    def code(self) -> str:
-        """The calls that lead from the graph `g` to this state."""
-        lines = [
-            f"graph = {_call('nk.optimize', self.pass_options)}",
-            f"program = {_call('nk.compile', self.compile_options)}",
-        ]
-        if self["sizes"]:
-            lines.append(f"graph.draw(sizes={self['sizes']!r})")
-        return "\n".join(lines)
-
-    def once(self, result: str, compute: Callable[[], T]) -> T:
-        if result not in self._results:
-            self._results[result] = compute()
-        return cast(T, self._results[result])
+    def _call(self, function: Callable[..., T], options: Mapping[str, Any]) -> T:
+        needs = *self.rules, *(each for option in options.items() for each in option)
+        if any(rule.family == USER for rule in self.rules):
+            options = {**options, "passes": list(map(_stoppable, self.rules))}
+        return self.once(function.__name__, lambda: function(self.source, **options), *needs)
 
 
-def sizes_of(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
+@dataclass(frozen=True)
+class Request:
+    """A quick way from one state to another. One that still waits gives way to a newer of the same `key`."""
+
+    doing: str
+    change: Callable[[State], State]
+    key: str = ""
+
+
+def by_name(choice: Any) -> Any:
+    """Rules as their names, so that a rule whose cell runs again is picked up."""
+    if isinstance(choice, Rule):
+        is_known = RULES.get(choice.name) is choice and choice.name not in presets.PRESETS
+        return choice.name if is_known else choice
+    is_list = hasattr(choice, "__iter__") and not isinstance(choice, str)
+    return list(map(by_name, choice)) if is_list else choice
+
+
+def _stoppable(rule: Rule) -> Rule:
+    return dataclasses.replace(rule, function=stoppable(rule.function)) if rule.family == USER else rule
+
+
+def _is_default(setting: str, given: Any) -> bool:
+    return given is None or (type(given) is type(DEFAULTS[setting]) and given == DEFAULTS[setting])
+
+
+def _sizes_of(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
     return feeds.input_sizes(graph, feeds.accept(graph, given))
-
-
-def _call(function: str, options: Mapping[str, Any]) -> str:
-    return (
-        f"{function}({', '.join(['g', *(f'{name}={_literal(given)}' for name, given in options.items())])})"
-    )
-
-
-def _literal(given: Any) -> str:
-    if isinstance(given, list | tuple):
-        return f"[{', '.join(map(_literal, given))}]"
-    if isinstance(given, Rule):
-        return repr(given.name)
-    return f"{type(given).__name__}()" if hasattr(given, "create") else repr(given)

@@ -63,7 +63,7 @@ def work_through(name, folder, *setup):
 
     assert not "".join(printed(cell, "stderr") for cell in notebook.cells)
     for widget in notebook.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"].values():
-        assert "nk-error" not in str(widget["state"].get("value"))
+        assert "nk-error" not in widget["state"].get("status", "") + widget["state"].get("side", "")
     for check, _ in unsolved:
         assert printed(check).startswith("✗"), check.source
     for _, check in solved:

@@ -1,4 +1,4 @@
-"""Real JupyterLab in real Chromium, on the loopback interface, for tests, benchmarks and screenshots."""
+"""Real notebook servers in real Chromium, on loopback, for tests, benchmarks and screenshots."""
 
 import ast
 import json
@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,10 @@ import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = 90_000  # milliseconds; reached only when something is broken
+PRESS, KEYSTROKE = 70, 15  # milliseconds that a hand holds a button down, and takes between keys
 ROOT = Path(__file__).parents[2]
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
+COLAB = Path(sys.prefix, "colab")  # Colab's versions of the kernel's packages, which `make test` puts there
 
 _QUIET = (
     "--disable-background-networking --disable-component-update --disable-domain-reliability "
@@ -61,6 +65,9 @@ class Tab:
         requests, self.errors, self.requests = self.requests, [], []
         return errors + requests
 
+    def bench(self, index=0):
+        return Bench(self.page.locator(".nk-workbench").nth(index))
+
     def _refuse(self, route):
         self.requests.append(route.request.url)
         route.abort()
@@ -72,42 +79,32 @@ def open_file(browser, path, **options):
     return tab
 
 
-class Lab:
-    """A JupyterLab server with its own settings, which serves `folder`."""
+class Server:
+    """A process that serves `folder`, with its settings and its log in a hidden folder inside."""
 
     def __init__(self, folder):
-        self.folder, self.token = Path(folder), secrets.token_hex(16)
-        private = self.folder / ".jupyter"
-        for name, settings in _SETTINGS.items():
-            file = private / "lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(settings))
-        homes = "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"
-        options = (
-            f"--no-browser --allow-root --ip=127.0.0.1 --port=0 --IdentityProvider.token={self.token} "
-            "--LabApp.expose_app_in_browser=True --LabApp.extension_manager=readonly "
-            "--ServerApp.terminals_enabled=False --LanguageServerManager.autodetect=False"
-        )
-        with open(private / "log.txt", "w") as log:
+        self.folder = Path(folder)
+        self.private = self.folder / ".server"
+        self.private.mkdir(exist_ok=True)
+
+    def start(self, command, environment, find_port):
+        with open(self.private / "log.txt", "w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "jupyterlab", *options.split()],
+                [sys.executable, "-m", *command.split()],
                 cwd=self.folder,
-                env={**os.environ, **dict.fromkeys(homes, str(private)), "PYTHONPATH": str(ROOT)},
+                env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
                 stdout=log,
                 stderr=log,
             )
-        self.url = self._wait_for_address(private)
-
-    def _wait_for_address(self, private):
         deadline = time.monotonic() + PATIENCE / 1000
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(StopIteration, ValueError, OSError):  # not yet written, or not yet listening
-                server = json.loads(next(private.glob("jpserver-*.json")).read_text())
-                socket.create_connection(("127.0.0.1", server["port"])).close()
-                return server["url"]
+                port = find_port()
+                socket.create_connection(("127.0.0.1", port)).close()
+                return f"http://127.0.0.1:{port}/"
             time.sleep(0.1)
         self.process.kill()
-        raise RuntimeError(f"JupyterLab did not start:\n{(private / 'log.txt').read_text()}")
+        raise RuntimeError(f"{command.split()[0]} did not start:\n{(self.private / 'log.txt').read_text()}")
 
     def __enter__(self):
         return self
@@ -116,16 +113,72 @@ class Lab:
         self.process.terminate()
         self.process.wait()
 
-    def open(self, browser, name, content=None, **options):
+
+class Marimo(Server):
+    """marimo, running a notebook whose cells have these sources."""
+
+    def __init__(self, folder, *cells):
+        super().__init__(folder)
+        functions = (f"@app.cell\ndef _():\n{textwrap.indent(cell, '    ')}\n    return" for cell in cells)
+        (self.folder / "book.py").write_text("\n".join(["import marimo\napp = marimo.App()", *functions]))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        homes = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_STATE_HOME"), str(self.private))
+        command = f"marimo run book.py --headless --no-token --host 127.0.0.1 --port {port}"
+        self.url = self.start(command, {**homes, "MARIMO_SERVER_SKIP_UPDATE_CHECK": "1"}, lambda: port)
+
+    def open(self, browser, **options):
+        tab = Tab(browser, self.url, **options)
+        tab.page.goto(self.url)
+        return tab
+
+
+class Lab(Server):
+    """JupyterLab and Notebook 7. The kernel's packages and the extensions in `libraries` come first."""
+
+    def __init__(self, folder, libraries=None):
+        super().__init__(folder)
+        self.token = secrets.token_hex(16)
+        for name, settings in _SETTINGS.items():
+            file = self.private / "lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(settings))
+        homes = "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"
+        environment = dict.fromkeys(homes, str(self.private))
+        if libraries:
+            environment["JUPYTER_PATH"] = self._add_kernel(libraries)
+        command = (
+            f"jupyterlab --no-browser --allow-root --ip=127.0.0.1 --port=0 "
+            f"--IdentityProvider.token={self.token} "
+            "--LabApp.expose_app_in_browser=True --JupyterNotebookApp.expose_app_in_browser=True "
+            "--LabApp.extension_manager=readonly --ServerApp.terminals_enabled=False "
+            "--LanguageServerManager.autodetect=False"
+        )
+        self.url = self.start(command, environment, self._port)
+
+    def _add_kernel(self, libraries):
+        kernel = {
+            "argv": [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+            "env": {"PYTHONPATH": os.pathsep.join(map(str, (libraries, ROOT)))},
+            "display_name": "Python 3",
+            "language": "python",
+        }
+        (self.private / "kernels/python3").mkdir(parents=True)
+        (self.private / "kernels/python3/kernel.json").write_text(json.dumps(kernel))
+        return os.pathsep.join(map(str, (self.private, libraries / "share/jupyter")))
+
+    def _port(self):
+        return json.loads(next(self.private.glob("jpserver-*.json")).read_text())["port"]
+
+    def open(self, browser, name, content=None, app="lab", **options):
         """Open a notebook of the folder, after writing it if `content`, a notebook or its path, is given."""
         if content is not None:
             notebook = nbformat.read(content, 4) if isinstance(content, Path) else content
             nbformat.write(notebook, self.folder / name)
         tab = Notebook(browser, self.url, **options)
-        tab.page.goto(f"{self.url}lab/workspaces/{secrets.token_hex(4)}/tree/{name}?token={self.token}")
-        tab.page.wait_for_function(
-            f"window.jupyterapp && {_PANEL}?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+        place = {"lab": f"lab/workspaces/{secrets.token_hex(4)}/tree", "notebook": "notebooks"}[app]
+        tab.page.goto(f"{self.url}{place}/{name}?token={self.token}")
+        tab.wait_for_kernel()
         tab.page.evaluate("window.jupyterapp.shell.collapseLeft()")
         return tab
 
@@ -136,6 +189,23 @@ def blank_notebook():
 
 
 class Notebook(Tab):
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
+            f"window.jupyterapp && {_PANEL}?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+
+    def reload(self):
+        self.page.reload()
+        self.wait_for_kernel()
+
+    def save(self):
+        """Press Ctrl+S, wherever the focus is."""
+        with self.page.expect_response(lambda sent: sent.request.method == "PUT" and ".ipynb" in sent.url):
+            self.page.keyboard.press("Control+s")
+
+    def sources(self):
+        return self.page.evaluate(f"{_PANEL}.model.toJSON().cells.map((cell) => cell.source)")
+
     def command(self, name, **arguments):
         self.page.evaluate(
             "async ([name, args]) => { await window.jupyterapp.commands.execute(name, args) }",
@@ -160,6 +230,11 @@ class Notebook(Tab):
         failures = [out for cell in cells for out in cell.get("outputs", ()) if out["output_type"] == "error"]
         assert not failures, "\n".join(failures[0]["traceback"])
 
+    def execute(self, code):
+        """Run code as a cell would, without adding one."""
+        kernel = f"{_PANEL}.sessionContext.session.kernel"
+        self.page.evaluate(f"async (code) => {{ await {kernel}.requestExecute({{ code }}).done }}", code)
+
     def ask(self, expression):
         """The value in the kernel of an expression, which must be made of literals."""
         answer = self.page.evaluate(
@@ -176,44 +251,45 @@ class Notebook(Tab):
     def trust(self):
         self.page.evaluate(f"() => {{ for (const cell of {_PANEL}.model.cells) cell.trusted = true }}")
 
-    def bench(self, index=0):
-        return Bench(self.page.locator(".nk-workbench").nth(index))
-
 
 class Bench:
-    """The parts of one workbench on the page."""
+    """The parts of one workbench on the page, worked with the mouse and the keys as a person would."""
 
     def __init__(self, root):
-        self.root = root
-        self.canvas, self.details = root.locator(".nk-canvas"), root.locator(".nk-details")
-        self.panel = root.locator(".nk-panel:visible")
+        self.root, self.keyboard = root, root.page.keyboard
+        self.canvas, self.details = root.locator(".nk-main .nk-canvas"), root.locator(".nk-details")
+        self.panel = root.locator(".nk-panel")
         self.status, self.below = root.locator(".nk-status"), root.locator(".nk-below")
         self.failure = root.locator(".nk-failure")
         self.legend, self.title = root.locator(".nk-legend"), root.locator(".nk-where")
         expect(self.canvas.locator(".nk-box").first).to_be_attached()
 
+    def tab(self, title):
+        return self.root.get_by_role("tab", name=title)
+
     def turn_to(self, title, until):
         """Open a panel, and wait for some text that it shows once it is ready."""
-        self.root.locator(".lm-TabBar-tab", has_text=title).click()
+        click(self.tab(title))
         expect(self.panel).to_contain_text(until)
         self.settle()
 
     def settle(self):
-        expect(self.status).to_contain_text("Ready")
+        """Wait until the kernel has answered everything, and the notebook has its still."""
+        expect(self.root).to_have_attribute("aria-busy", "false")
 
     def press(self, text):
-        self.panel.get_by_role("button", name=text, exact=True).click()
+        click(self.root.get_by_role("button", name=text, exact=True))
 
-    def choose(self, description, choice):
-        self.panel.get_by_label(description, exact=True).select_option(label=choice)
+    def choose(self, label, choice):
+        choose(self.root.get_by_label(label, exact=True), choice)
 
     def rule(self, name):
         return self.panel.get_by_label(name, exact=True)
 
-    def type_size(self, name, size):
-        readout = self.panel.locator(".widget-slider", has_text=name).locator(".widget-readout")
-        readout.fill(str(size))
-        readout.press("Enter")
+    def type(self, label, text):
+        type_into(self.panel.get_by_label(label, exact=True), str(text))
+
+    type_size = type
 
     def find(self, name):
         find(self.root, name)
@@ -221,10 +297,29 @@ class Bench:
         self.settle()
 
 
+def click(target, **options):
+    target.click(delay=PRESS, **options)
+
+
+def type_into(field, text):
+    """Replace a box's text, and press Enter."""
+    click(field)
+    field.page.keyboard.press("Control+a")
+    field.page.keyboard.type(text, delay=KEYSTROKE)
+    field.page.keyboard.press("Enter")
+
+
+def choose(menu, choice):
+    """Open a drop-down list, and go to a choice with the arrow keys."""
+    expect(menu).to_contain_text(choice)
+    place = menu.locator("option").all_inner_texts().index(choice)
+    click(menu)
+    for key in ("Home", *["ArrowDown"] * place, "Enter"):
+        menu.page.keyboard.press(key, delay=KEYSTROKE)
+
+
 def find(root, name):
-    search = root.get_by_label("Find a node")
-    search.fill(name)
-    search.press("Enter")
+    type_into(root.get_by_label("Find a node"), name)
 
 
 def box(root, text):

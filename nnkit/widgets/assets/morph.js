@@ -1,0 +1,34 @@
+// Brings an element's content to some new HTML with as few changes as will do, so that a slider can be
+// dragged, a list stays scrolled and a box keeps its text while the kernel sends the panel again.
+
+const identity = (node) => `${node.nodeName} ${node.type} ${node.dataset?.key} ${node.dataset?.control}`;
+
+function copyAttributes(old, fresh) {
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes)
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+}
+
+function morphChildren(old, fresh) {
+  const wanted = [...fresh.childNodes];
+  for (const extra of [...old.childNodes].slice(wanted.length)) extra.remove();
+  wanted.forEach((node, at) => {
+    const have = old.childNodes[at];
+    if (!have) old.append(node);
+    else if (identity(have) !== identity(node)) have.replaceWith(node);
+    else if (node.nodeType === Node.TEXT_NODE) have.data = node.data;
+    else if (!have.matches("input:active") && !have.isEqualNode(node)) {
+      copyAttributes(have, node);
+      morphChildren(have, node);
+    }
+  });
+}
+
+// If the focus went with the old content, the next key would be the notebook's.
+export function morph(root, html) {
+  const focused = root.querySelector(":focus");
+  morphChildren(root, Object.assign(document.createElement("template"), { innerHTML: html }).content);
+  if (!focused || (focused.isConnected && !focused.disabled)) return;
+  const heir = [...root.querySelectorAll(":enabled")].find((other) => identity(other) === identity(focused));
+  (heir ?? root).focus({ preventScroll: true });
+}

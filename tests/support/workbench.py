@@ -1,0 +1,79 @@
+"""A workbench without a browser: the messages that its page would send, and the text that it would show."""
+
+import threading
+
+import nnkit as nk
+from tests.support.pictures import Page
+
+
+class Hands:
+    def __init__(self, bench):
+        self.bench, self.console = bench, bench._console
+
+    def send(self, action, target=None):
+        message = {"action": action, "target": target, "edition": self.console.page["edition"]}
+        self.console._handle_custom_msg(message, [])
+
+    def start(self, control, value=None):
+        assert any(given.get("data-control") == control for _, given in Page(self.console.side).elements)
+        self.send("control", [control, value])
+
+    def settle(self):
+        while self.console.progress["busy"]:
+            self.send("poll")
+
+    def use(self, control, value=None):
+        self.start(control, value)
+        self.settle()
+
+    def click(self, name):
+        self.send("select", self.picture.outline.find(name).id)
+        self.settle()
+
+    def click_dim(self, name, axis):
+        routes = enumerate(self.picture.layout.routes)
+        lines = ((at, line, value) for at, edge in routes for line, (_, value) in enumerate(edge.lines))
+        self.send("dim", next([at, line, axis] for at, line, value in lines if value and value.name == name))
+        self.settle()
+
+    @property
+    def picture(self):
+        return self.console.canvas.picture
+
+    @property
+    def tab(self):
+        elements = Page(self.console.side).elements
+        return next(given["data-control"] for _, given in elements if given.get("aria-selected") == "true")
+
+    @property
+    def text(self):
+        """All that is written beside and below the picture."""
+        console = self.console
+        return " ".join(Page(console.side + console.status + console.below).text.split())
+
+
+class Gate:
+    """A rule that waits, inside one call that nothing can interrupt, until it is let through."""
+
+    def __init__(self, then=lambda: None):
+        self.reached, self.open = threading.Event(), threading.Event()
+
+        @nk.rule("conv")
+        def slow(graph, node):
+            self.reached.set()
+            self.open.wait()
+            then()
+
+
+def loop():
+    """A scan whose body has work for the rules."""
+    import jax
+
+    def run(xs):
+        def step(total, x):
+            negated = -x
+            return total + jax.numpy.tanh(-negated), total
+
+        return jax.lax.scan(step, xs[0], xs)[0]
+
+    return nk.trace(run, nk.spec("f32[5, width]"))
