@@ -16,6 +16,7 @@ from nnkit.ir import Graph
 from nnkit.ir.collector import collector_paused
 from nnkit.view import comparisons, graphs, histories, pages, programs, raster, results
 from nnkit.view.drawing import check_options
+from nnkit.view.markup import images_in
 from nnkit.view.picture import Picture
 
 
@@ -39,12 +40,16 @@ def draw(subject: Any, **options: Any) -> Picture:
 @collector_paused()
 def mimebundle(subject: Any) -> dict[str, str]:
     """What a notebook shows for a graph or a result."""
-    try:
-        html = results.as_html(subject)
-    except NNKitError as error:
-        return {"text/plain": f"{subject!r}\nThere is no picture. {error}"}
     text = repr(subject)
-    png = raster.png(html, "" if isinstance(subject, Graph | Picture) else text)
+    try:
+        if isinstance(subject, Graph | Picture):
+            picture = results.as_picture(subject)
+            html, png = results.as_html(picture), raster.png([picture.for_paper().svg])
+        else:
+            html = results.as_html(subject)
+            png = raster.png(images_in(html), caption=text)
+    except NNKitError as error:
+        return {"text/plain": f"{text}\nThere is no picture. {error}"}
     return {"text/plain": text, "text/html": str(pages.output(html))} | ({"image/png": png} if png else {})
 
 

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
@@ -163,16 +163,13 @@ def of_graph(outline: Outline, sizes: Sizes) -> dict[str, Coloring]:
     where = clip(f" at {', '.join(stated)}", 80) if stated else ""
     known = dict.fromkeys(graph.data_symbols, _GUESS) | known
 
+    @cache  # most nodes share their formula with others
+    def evaluated(formula: Size | None) -> float | None:
+        size = formula and at_sizes(formula, known)
+        return float(min(max(size, 0), 10**30)) if isinstance(size, int) else None
+
     def heat(caption: str, formula: Callable[[Node], Size | None], unit: str) -> Heat:
-        found: dict[Node, float | None] = {}
-
-        def number(node: Node) -> float | None:
-            if node not in found:
-                size = formula(node)
-                size = size and at_sizes(size, known)
-                found[node] = float(min(max(size, 0), 10**30)) if isinstance(size, int) else None
-            return found[node]
-
+        number = cache(lambda node: evaluated(formula(node)))
         return Heat(caption, number, partial(amount, unit=unit), condition=where)
 
     colors = {label: color for label, (color, *_) in _FAMILIES.items()}

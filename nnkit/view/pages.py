@@ -19,7 +19,7 @@ from nnkit.view.picture import Picture, lay_out_together
 
 STYLES = "graph.css", "page.css", "viewer.css"
 # How much of what is folded away is carried along, to be opened without a kernel.
-BOXES_IN_A_FILE, BOXES_IN_AN_OUTPUT, BOXES_IN_A_STEP = 6000, 1400, 120
+BOXES_IN_A_FILE, BOXES_IN_AN_OUTPUT, BOXES_IN_A_STEP = 6000, 1000, 120
 _ELEMENTS_IN_A_FILE, _ELEMENTS_IN_AN_OUTPUT = 256, 32  # of each weight
 
 

@@ -24,6 +24,7 @@ from nnkit.view.markup import Markup
 from nnkit.view.outline import Outline
 from nnkit.view.parts import Group, Item
 
+_PAGE_WIDTH, _PAGE_HEIGHT = 560, 850  # pixels
 _LONGEST_NAME = 4000
 _COLUMN_LINES, _MOST_COLUMNS = 34, 6
 
@@ -83,6 +84,14 @@ class Picture(Drawable):
         return (
             self.choosing(columns=columns) if self.choices.columns == 1 < columns <= _MOST_COLUMNS else None
         )
+
+    def for_paper(self) -> Picture:
+        """This or the same in columns, whichever has to shrink less to fit a page."""
+
+        def excess(picture: Picture) -> float:
+            return max(1, picture.layout.width / _PAGE_WIDTH, picture.layout.height / _PAGE_HEIGHT)
+
+        return min(self, self.widened() or self, key=excess)
 
     def details(self, part: Item | Group, most: int = 1024) -> Markup:
         """What a click on a part shows, with at most `most` elements of each weight."""

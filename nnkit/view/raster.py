@@ -8,32 +8,33 @@ import math
 import re
 import struct
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import resvg_py
 
 from nnkit.view.labels import clip
-from nnkit.view.markup import Markup, images_in, tag
+from nnkit.view.markup import Markup, tag
 
-_PIXELS = 1_500_000  # drawing takes time in proportion
+_PIXELS = 1_000_000  # drawing takes time in proportion
 _LEAST_ZOOM = 0.3  # below this, nothing can be read
 _LINE, _MOST_LINES, _GAP = 15, 14, 12
 _PIXELS_PER_METRE = 96 / 0.0254
 
 
-def png(html: Markup, caption: str) -> str | None:
-    """The caption and then the images of some HTML, in base64. None if it has none that fit a page."""
-    lines = [clip(line, 100) for line in caption.splitlines()[:_MOST_LINES]]
+def png(svgs: Iterable[str], caption: str = "") -> str | None:
+    """A caption and some figures below it, in base64. None if no figure is small enough to be read."""
+    lines = [clip(line, 100).replace(" ", "\N{NO-BREAK SPACE}") for line in caption.splitlines()[:_MOST_LINES]]
     parts = [tag("text", "", line, y=_LINE * (row + 0.8)) for row, line in enumerate(lines)]
     width, height = 7.3 * max(map(len, lines), default=0), float(_LINE * len(lines) + _GAP * bool(lines))
-    for svg in images_in(html):
+    for svg in svgs:
         across, down = _size(svg)
         if across * down * _LEAST_ZOOM**2 <= _PIXELS:
             parts.append(tag("g", "", _nested(svg), transform=f"translate(0 {height})"))
             width, height = max(width, across), height + down + _GAP
     if len(parts) == len(lines):
         return None
-    look = {"font_family": "DejaVu Sans Mono", "font_size": 12, "style": "white-space:pre"}
+    look = {"font_family": "DejaVu Sans Mono", "font_size": 12}
     sheet = tag("svg", "", parts, xmlns="http://www.w3.org/2000/svg", width=width, height=height, **look)
     zoom = min(2, math.sqrt(_PIXELS / (width * height)))
     drawn = resvg_py.svg_to_bytes(
