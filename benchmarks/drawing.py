@@ -1,4 +1,4 @@
-"""How long pictures take, how large they are, and how quickly the workbench answers in a browser.
+"""How long pictures take, how large they are, and how quickly they answer in a browser.
 
 python -m benchmarks.drawing [--no-browser]
 
@@ -11,6 +11,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from pathlib import Path
 
 from tests.support import models
 
@@ -21,6 +23,7 @@ started = time.perf_counter()
 html = graph._repr_mimebundle_()["text/html"]
 print(len(graph.nodes), time.perf_counter() - started, len(html.encode()))
 """
+SHOW = "import sys, nnkit.cli; sys.exit(nnkit.cli.main())"
 
 # Resolves when the text of what `selector` finds has changed, and has been painted.
 STOPWATCH = """(root, selector) => {
@@ -53,6 +56,40 @@ def draw_each():
         print(f"{name:12} {nodes:6.0f} {seconds:8.2f} {size / 1000:6.0f}", flush=True)
 
 
+def show_each():
+    from tests.support.browser import chromium, open_file
+    from tests.support.viewer import Viewer
+
+    print(f"\n{'nnkit show':12} {'seconds':>8} {'kB':>6} {'median (worst) ms: click':>25} {'find':>10}")
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        for name in filter(models.find, models.NAMES):
+            path, started = Path(folder, f"{name}.html"), time.perf_counter()
+            subprocess.check_output([sys.executable, "-c", SHOW, "show", models.find(name), "-o", path])
+            seconds = time.perf_counter() - started
+            clicks, finds = map(spread, browse(Viewer(open_file(browser, path).page)))
+            print(
+                f"{name:12} {seconds:8.2f} {path.stat().st_size / 1000:6.0f} {clicks:>25} {finds:>10}",
+                flush=True,
+            )
+
+
+def browse(viewer):
+    def lap(act, *arguments):
+        viewer.root.evaluate(STOPWATCH, ".nk-details")
+        act(*arguments)
+        return viewer.root.evaluate("window.lap")
+
+    viewer.press("f")
+    boxes = viewer.canvas.locator(".nk-group, .nk-node")
+    clicks = [lap(boxes.nth(turn % 2).click) for turn in range(ROUNDS)]
+    viewer.find("add")
+    return clicks, [lap(viewer.press, "Enter") for _ in range(ROUNDS)]
+
+
+def spread(times):
+    return f"{statistics.median(times):.0f} ({max(times):.0f})"
+
+
 def explore_each():
     from tests.support.browser import Lab, blank_notebook, chromium
 
@@ -62,8 +99,7 @@ def explore_each():
         for name in filter(models.find, EXPLORED):
             notebook.run(f"import nnkit as nk\nnk.explore(nk.load({str(models.find(name))!r}))")
             laps = work(notebook.bench(), *EXPLORED[name])
-            texts = (f"{statistics.median(times):.0f} ({max(times):.0f})" for times in laps)
-            print(f"{name:18} {' '.join(text.rjust(12) for text in texts)}", flush=True)
+            print(f"{name:18} {' '.join(spread(times).rjust(12) for times in laps)}", flush=True)
 
 
 def work(bench, symbol, rule):
@@ -88,4 +124,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     draw_each()
     if not arguments.no_browser:
+        show_each()
         explore_each()

@@ -1,6 +1,6 @@
-"""Takes the screenshots of the README and the docs in real JupyterLab: python -m docs.images.make
+"""Takes the screenshots of the README and the docs in a real browser: python -m docs.images.make
 
-It needs Chromium, and the model minilm, which `make models` fetches.
+It needs Chromium, the model minilm, which `make models` fetches, and MLPerf Tiny under `NNKIT_MODELS`.
 """
 
 import sys
@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 
 import nnkit as nk
 from tests.support import models
-from tests.support.browser import Lab, blank_notebook, box, chromium
+from tests.support.browser import Lab, blank_notebook, box, chromium, open_file
+from tests.support.viewer import Viewer
 
 HERE = Path(__file__).parent
 
@@ -23,9 +24,35 @@ def shoot(notebook, element, name, height=None):
     notebook.page.screenshot(path=HERE / name, clip=area | {"height": min(area["height"], height or 2000)})
 
 
-def main():
-    minilm = models.find("minilm") or sys.exit("The model minilm is absent. Run `make models` first.")
-    nk.save(nk.optimize(nk.zoo.convnet()), HERE / "convnet.svg", color="flops")
+def model(name):
+    return models.find(name) or sys.exit(f"The model {name} is absent. See CONTRIBUTING.md.")
+
+
+def saved_pages():
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+
+        def opened(subject, name):
+            nk.save(subject, Path(folder, name))
+            screen = {"viewport": {"width": 1280, "height": 820}, "device_scale_factor": 1.25}
+            return Viewer(open_file(browser, Path(folder, name), **screen).page)
+
+        viewer = opened(
+            nk.load(model("mlperf-tiny/pretrainedResnet_quant.tflite"), lower=False), "resnet.html"
+        )
+        viewer.press("ArrowDown", "ArrowDown", "ArrowDown")
+        viewer.click(viewer.details.get_by_text("16 scales").first)
+        viewer.details.get_by_text("Inputs").evaluate("(heading) => heading.scrollIntoView()")
+        viewer.page.screenshot(path=HERE / "show.png")
+
+        names = dict.fromkeys(models.feeds("minilm"), "batch, seq")
+        viewer = opened(nk.optimize(nk.load(model("minilm"), shapes=names)).history, "minilm.html")
+        viewer.click(viewer.page.locator("[data-step]", has_text="recognize_attention"))
+        expect(viewer.page.locator(".nk-inset")).to_have_count(2)
+        viewer.page.screenshot(path=HERE / "steps.png")
+
+
+def notebook_outputs():
+    minilm = model("minilm")
     with tempfile.TemporaryDirectory() as folder, Lab(folder) as lab, chromium() as browser:
         screen = {"viewport": {"width": 1340, "height": 1500}, "device_scale_factor": 1.5}
         notebook = lab.open(browser, "screenshots.ipynb", blank_notebook(), **screen)
@@ -64,4 +91,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    nk.save(nk.optimize(nk.zoo.convnet()), HERE / "convnet.svg", color="flops")
+    saved_pages()
+    notebook_outputs()

@@ -107,8 +107,8 @@ class Details:
         return tag(
             "div",
             "nk-value",
-            tag("b", "", role, " ") if role else None,
-            link(source, value.name) if source else short_name(value.name, 200),
+            tag("b", "", role, ": ") if role not in ("", value.name) else None,
+            link(source, value.name) if source else short_name(value.name, 100),
             tag("div", "", code(" = ".join(filter(None, [*(types or [type_text(value)]), contents])))),
             value.quantization and scales(value.quantization, 8 * self.most),
             statistics(value.data, _SAMPLES_PER_ELEMENT * self.most) if is_weight else None,

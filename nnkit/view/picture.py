@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from nnkit.ir import Drawable
@@ -121,13 +122,9 @@ class Picture(Drawable):
     def index(self) -> list[list[Any]]:
         """For the viewer, by id: each part's name, kind, other names, parent, and label or stand-in.
 
-        A group has a label. A node that is not shown has the id of the nearest reader that is.
+        A group has a label. A node that is not shown has the id of one nearby that is.
         """
-        stand_ins: dict[Item, int | None] = {}
-        for item in reversed(self.outline.items):
-            if not self.choices.shows(item):
-                near = (stand_ins.get(reader, reader.id) for reader, _ in item.readers)
-                stand_ins[item] = next(filter(None, near), None)
+        stand_ins = self._stand_ins()
         return [
             [
                 clip(part.name, _LONGEST_NAME),
@@ -137,6 +134,16 @@ class Picture(Drawable):
             ]
             for part in self.outline.parts
         ]
+
+    def _stand_ins(self) -> dict[Item, int]:
+        """For each node that is not shown, its nearest reader that is, or else a neighbour in its group."""
+        shows, found = self.choices.shows, dict[Item, int]()
+        for item in reversed(self.outline.items):
+            if not shows(item):
+                readers = (found.get(reader, reader.id) for reader, _ in item.readers)
+                neighbours = (other.id for group in item.ancestors() for other in group.items if shows(other))
+                found[item] = next(chain(readers, neighbours), 0)
+        return found
 
     def with_insides(self, boxes: float) -> Iterable[Picture]:
         """This picture, then those inside its folded groups, until there are about that many boxes."""

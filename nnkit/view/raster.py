@@ -24,7 +24,9 @@ _PIXELS_PER_METRE = 96 / 0.0254
 
 def png(svgs: Iterable[str], caption: str = "") -> str | None:
     """A caption and some figures below it, in base64. None if no figure is small enough to be read."""
-    lines = [clip(line, 100).replace(" ", "\N{NO-BREAK SPACE}") for line in caption.splitlines()[:_MOST_LINES]]
+    lines = [
+        clip(line, 100).replace(" ", "\N{NO-BREAK SPACE}") for line in caption.splitlines()[:_MOST_LINES]
+    ]
     parts = [tag("text", "", line, y=_LINE * (row + 0.8)) for row, line in enumerate(lines)]
     width, height = 7.3 * max(map(len, lines), default=0), float(_LINE * len(lines) + _GAP * bool(lines))
     for svg in svgs:

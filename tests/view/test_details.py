@@ -87,7 +87,7 @@ def test_inputs_have_their_roles(source):
     assert input_roles(source.node("/stem/Conv")) == ["X", "W", "B"]
     assert input_roles(source.node("/head/Concat")) == ["inputs[0]", "inputs[1]"]
     assert input_roles(net().node("features")) == ["x", "w"]
-    assert "W stem.weight" in words(details(source, "/stem/Conv"))
+    assert "W: stem.weight" in words(details(source, "/stem/Conv"))
 
 
 def test_every_input_is_a_link():

@@ -277,3 +277,11 @@ def test_a_real_model_opens_as_a_small_legible_picture(name, model_path):
     for picture in (g.draw(), without_scopes(g).draw()):
         assert 5 < len(picture.diagram.boxes) <= 70
         assert_apart(picture)
+
+
+def test_a_hidden_node_has_a_drawn_one_to_stand_for_it():
+    body = "unread = shape(x)\n s = shape(x)\n a = neg(x)\n y = add(a, s)\n return y"
+    picture = nk.parse(f"graph g(x: i64[n, 2]) {{\n{body}\n}}").draw(shape_ops=False)
+    stand_ins = {name: picture.outline.parts[last] for name, op, *_, last in picture.index() if op == "shape"}
+    assert stand_ins["s"].name == "y"
+    assert stand_ins["unread"] in [box.part for box in picture.diagram.boxes]

@@ -14,7 +14,7 @@ export class Player {
     this.root.addEventListener("fullscreenchange", () => this.viewer.start());
   }
 
-  play(scene) {
+  play(scene, withProperties = false) {
     this.scene = scene;
     this.viewer.index = scene.index;
     this.caption.innerHTML = scene.caption ?? "";
@@ -22,14 +22,17 @@ export class Player {
     this.coloring = scene.color;
     this.views = new Map();
     this.viewer.page = null;
-    [this.first] = scene.pages;
-    this.turnTo(this.first);
+    const begin = (page) => {
+      this.first = page;
+      this.turnTo(page);
+      if (!withProperties) return;
+      this.viewer.describe(this.viewer.about);
+      this.viewer.start();
+    };
+    begin(scene.pages[0]);
     // The same picture in columns takes its place if that shows all of it, and larger.
     const [tall, wide] = [this.first, scene.wide].map((page) => page && this.viewer.scaleToFit(page));
-    if (tall < 0.85 && wide > Math.max(tall * 1.1, LEGIBLE)) {
-      this.first = scene.wide;
-      this.turnTo(this.first);
-    }
+    if (tall < 0.85 && wide > Math.max(tall * 1.1, LEGIBLE)) begin(scene.wide);
   }
 
   // A page comes back as it was left.
@@ -83,9 +86,8 @@ export class Player {
   }
 
   remarkOn(id, shown) {
-    const [name, kind, , , standIn] = this.scene.index[id];
-    if (kind !== "group" && standIn !== null)
-      return "This only computes sizes. draw(shape_ops=True) shows it.";
+    const [name] = this.scene.index[id];
+    if (this.standInFor(id) !== undefined) return "This only computes sizes. draw(shape_ops=True) shows it.";
     const isLeftOut = this.viewer.drawn(shown)?.matches(".nk-group") && !this.pageOf(shown);
     if (!isLeftOut && shown !== null) return "";
     const what = id === shown ? "The inside" : "This part";
@@ -107,16 +109,27 @@ export class Player {
 
   reveal(id) {
     const { viewer } = this;
-    const [, kind, , , standIn] = this.scene.index[id];
-    const target = kind === "group" ? id : (standIn ?? id);
+    const target = this.standInFor(id) ?? id;
     if (!viewer.drawn(target)) this.turnTo(this.pageAround(target));
-    // A group that holds nearly everything has no frame, and its first box stands for it.
-    const inside = [...this.scene.index.keys()].filter((other) => viewer.ancestors(other).includes(target));
-    const isDrawn = (other) => viewer.drawn(other);
-    const shown = isDrawn(target)
-      ? target
-      : (inside.find(isDrawn) ?? viewer.ancestors(target).findLast(isDrawn));
-    this.select(id, shown ?? null);
+    // A group that holds nearly everything has no frame, and a part that is left out has only its group.
+    const candidates = [target, ...this.inside(target), ...viewer.ancestors(target).reverse()];
+    const shown = candidates.find((other) => viewer.drawn(other)) ?? null;
+    this.select(id, shown);
     viewer.bringIntoView(viewer.drawn(shown));
+  }
+
+  // For a part that is hidden as shape arithmetic, a node nearby that is not.
+  standInFor(id) {
+    const entries = [id, ...this.inside(id)].map((other) => this.scene.index[other]);
+    const standIns = entries.filter(([, kind]) => kind !== "group").map((entry) => entry[4]);
+    return standIns.includes(null) ? undefined : standIns[0];
+  }
+
+  // Ids are given in order from the top down, so a group's parts follow it.
+  inside(id) {
+    const { index } = this.scene;
+    const found = [];
+    for (let next = id + 1; next < index.length && index[next][3] >= id; next++) found.push(next);
+    return found;
   }
 }

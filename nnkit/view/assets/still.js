@@ -11,14 +11,6 @@ function unpack(text) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-// The page of a model file opens ready for keys, and on the model's properties.
-function introduce(viewer) {
-  viewer.canvas.focus({ preventScroll: true });
-  if (innerWidth < ROOM_FOR_PROPERTIES) return;
-  viewer.describe(viewer.about);
-  viewer.start();
-}
-
 async function awaken(still) {
   const { scenes: packed, height, start, tabs } = still.dataset;
   delete still.dataset.scenes; // so that the script of the next output leaves this one alone
@@ -27,8 +19,9 @@ async function awaken(still) {
   const hasTabs = tabs !== undefined;
   if (scenes.length > 1) player.root.prepend((hasTabs ? tabBar : stepBar)(player, scenes, Number(start)));
   still.replaceWith(player.root);
-  player.play(scenes[start]);
-  if (hasTabs) introduce(player.viewer);
+  // The page of a model file opens on the model's properties, and ready for keys.
+  player.play(scenes[start], hasTabs && innerWidth >= ROOM_FOR_PROPERTIES);
+  if (hasTabs) player.viewer.canvas.focus({ preventScroll: true });
 }
 
 for (const still of document.querySelectorAll(".nk-still[data-scenes]")) awaken(still);
