@@ -1,0 +1,66 @@
+"""What schedules and LLVM need to know of a processor."""
+
+from __future__ import annotations
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from llvmlite import binding as llvm
+
+from nnkit.ir import DType
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """An instruction set, as far as a schedule cares."""
+
+    name: str
+    bytes: int
+    registers: int
+    fused: bool = True  # whether one instruction multiplies and adds, and so needs no spare register
+
+    def lanes(self, dtype: DType) -> int:
+        return self.bytes // max(dtype.itemsize, 4)
+
+
+SSE2 = Vectors("SSE2", 16, 16, fused=False)
+AVX2 = Vectors("AVX2", 32, 16)
+AVX512 = Vectors("AVX-512", 64, 32)
+NEON = Vectors("NEON", 16, 32)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """LLVM's names for it, and the vectors to schedule for. Any schedule runs on any CPU, if slowly."""
+
+    triple: str
+    name: str
+    features: str
+    vectors: Vectors
+
+    def __repr__(self) -> str:
+        return f"{self.name} with {self.vectors.name}"
+
+
+@cache
+def this_cpu() -> Cpu:
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith(("aarch64", "arm64")):
+        vectors = NEON
+    else:
+        vectors = AVX512 if features.get("avx512f") else AVX2 if features.get("avx2") else SSE2
+    return Cpu(triple, llvm.get_host_cpu_name(), features.flatten(), vectors)
+
+
+def usable_cores(limits: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container shows all of its host's cores, and its quota says how many it may keep busy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            quota, period = map(int, " ".join((limits / name).read_text() for name in files).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores

@@ -1,0 +1,183 @@
+"""Schedules for sums of products: matrix products, convs and attention.
+
+All are one idea. A tile of sums, some rows by some vectors, stays in registers while the reduction runs. Each step
+loads the vectors once, from a copy that is packed in just that order, and multiplies them by one number for each row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnkit.backends.native.cpu import Vectors
+from nnkit.backends.native.target import Target, places
+from nnkit.loops import Index, Schedule, Stage, Tensor
+from nnkit.loops.stages import CONSTANT
+from nnkit.loops.terms import walk
+
+_MOST_ROWS = 8  # each needs a pointer
+_CACHED = 128 << 10  # bytes that stay in any second-level cache beside other data
+_BLOCK_ROWS = 256
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+
+    @property
+    def cycles(self) -> float:
+        """Of one step: two products or two loads start in a cycle, and a sum is ready after four."""
+        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 4.5) + 0.08 * self.vectors
+
+    def time(self, rows: int, columns: int, lanes: int) -> float:
+        return math.ceil(rows / self.rows) * math.ceil(columns / (self.vectors * lanes)) * self.cycles
+
+
+class Product(NamedTuple):
+    """A stage as `sum(a[rows, depth] * b[depth, column])`, for each step of the `batch` loops."""
+
+    batch: list[Index]
+    rows: list[Index]
+    column: Index
+    depth: list[Index]
+    b: Tensor
+    b_is_in_order: bool  # whether vectors can be loaded from it as it lies
+
+
+def tiles(vectors: Vectors) -> list[Tile]:
+    """Those that fit the registers, beside the vectors of one step and one row's number."""
+    spare = 1 if vectors.fused else 2
+    most = [(min((vectors.registers - count - spare) // count, _MOST_ROWS), count) for count in (2, 3, 4, 1)]
+    return [Tile(rows, count) for top, count in most for rows in range(top, 0, -1)]
+
+
+def best_tile(rows: int, columns: int, lanes: int, vectors: Vectors) -> Tile:
+    times = {tile: tile.time(max(rows, 1), max(columns, 1), lanes) for tile in tiles(vectors)}
+    least = min(times.values())
+    return next(tile for tile, time in times.items() if time <= 1.015 * least)  # the fewer kinds, the less code
+
+
+def product_in(schedule: Schedule, stage: Stage, target: Target) -> Product | None:
+    if not stage.reduction or stage.reduction.args[1] != "add" or stage.reduction.args[3].op != "mul":
+        return None
+    a, b = schedule.in_loops(stage.reduction.args[3]).operands
+    loops = schedule.loops_of(stage)
+    depth = [loop for loop in loops if schedule.is_reduced(loop, stage)]
+    one_sided = [loop for loop in loops if loop not in depth and (loop in a.variables) != (loop in b.variables)]
+    if not one_sided:
+        return None
+    column = one_sided[-1]
+    a, b = (b, a) if column in a.variables else (a, b)
+    rows = [loop for loop in one_sided if loop in a.variables]
+    loads = [term for term in walk(b) if term.op == "load"]
+    if len({load.args[1] for load in loads}) != 1 or 2 * target.count([column.extent]) < target.lanes(stage):
+        return None
+    source = loads[0].args[1]
+    in_order = all(place.stride(column) == 1 for place in places(loads)) and not any(load.args[3] for load in loads)
+    if not (rows or in_order or source.role == CONSTANT):
+        return None  # packing would cost more than the product
+    batch = [loop for loop in loops if loop not in (*rows, column, *depth)]
+    return Product(batch, rows, column, depth, source, in_order)
+
+
+def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Schedule | None:
+    stage = plain.algorithm.last
+    schedule = _split_at_divisions(plain, stage)
+    if not (product := product_in(schedule, stage, target)):
+        return None
+    lanes, column = target.lanes(stage), product.column.name
+    row_count, columns, steps = (target.count(v.extent for v in part) for part in (product.rows, [product.column], product.depth))
+    tile = tile or best_tile(row_count, columns, lanes, target.vectors)
+    batch, depth = _names(product.batch), _names(product.depth)
+    schedule, tile_loops = _in_vectors(schedule, column, tile, lanes)
+    is_constant = product.b.role == CONSTANT
+    packs = is_constant or not product.b_is_in_order or row_count >= 4 * tile.rows
+    is_small = is_constant and steps * columns * product.b.dtype.itemsize <= _CACHED
+    if not product.rows:
+        outer, inner = [*batch, f"{column}0"], depth
+    else:
+        schedule, tiles_loop, row = _in_rows(schedule, product, tile, target)
+        tile_loops.insert(0, row)
+        if is_small and row_count >= 16 * tile.rows:  # all of b stays in the cache, so each row is visited once
+            outer, inner = [*batch, tiles_loop], [f"{column}0", *depth]
+        else:  # each panel of b serves a block of rows
+            blocks = math.ceil(row_count / _BLOCK_ROWS)
+            wanted = 8 // math.ceil(columns / (tile.vectors * lanes))
+            per_block = math.ceil(row_count / tile.rows / max(blocks, wanted, 1))
+            schedule = schedule.split(tiles_loop, max(per_block, 1))
+            outer, inner = [*batch, f"{tiles_loop}0", f"{column}0"], [f"{tiles_loop}1", *depth]
+    schedule = _tiled(schedule.reorder(*outer, *inner, *tile_loops), tile_loops).parallel(outer[-1])
+    schedule = schedule.pack(product.b.name) if packs else schedule
+    return schedule.prefetch(product.b.name) if is_constant and not is_small else schedule
+
+
+def schedule_of_rows(
+    schedule: Schedule, outer: Sequence[str], target: Target
+) -> tuple[Schedule, list[Stage]] | None:
+    """For stages that end in a product and share its rows, as in attention. Gives those that are left to vectorise."""
+    stages = schedule.algorithm.stages
+    found = {stage: product for stage in stages if (product := product_in(schedule, stage, target))}
+    if stages[-1] not in found or not all(product.rows for product in found.values()):
+        return None
+    row, lanes = found[stages[-1]].rows[-1], target.lanes(stages[-1])
+    if row.name not in outer or any(row not in product.rows for product in found.values()):
+        return None
+    tile = best_tile(target.count([row.extent]), 64, lanes, target.vectors)
+    schedule = schedule.split(row.name, tile.rows).split(f"{row.name}0", _BLOCK_ROWS // 2 // tile.rows)
+    shared = [*(name for name in outer if name != row.name), f"{row.name}00", f"{row.name}01"]
+    around, inside = [], []
+    for product in found.values():
+        fitting = [each for each in tiles(target.vectors) if each.rows == tile.rows]
+        own = min(fitting, key=lambda each: each.time(1, target.count([product.column.extent]), lanes))
+        schedule, vectors = _in_vectors(schedule, product.column.name, own, lanes)
+        around += [f"{product.column.name}0", *_names(product.depth)]
+        inside.append(vectors)
+    named = [*shared, *around, f"{row.name}1", *(name for vectors in inside for name in vectors)]
+    schedule = schedule.reorder(*named, *(loop.name for loop in schedule.order if loop.name not in named))
+    for (stage, product), vectors in zip(found.items(), inside, strict=True):
+        schedule = _tiled(schedule, vectors).unroll(f"{row.name}1", stage.name)
+        schedule = schedule if product.b_is_in_order else schedule.pack(product.b.name)
+    return schedule.parallel(shared[-2]).share(shared[-1]), [stage for stage in stages if stage not in found]
+
+
+def _split_at_divisions(schedule: Schedule, stage: Stage) -> Schedule:
+    """`c // 4` picks a conv's group, and `w % 2` a transposed conv's phase. Each part gets its own loop."""
+    divisions = (term for term in walk(stage.reduction) if isinstance(term, Index) and term.op in ("div", "mod"))
+    factors = {next(iter(d.variables)): d.args[1] for d in divisions if len(d.variables) == 1}
+    for axis, factor in factors.items():
+        if axis in stage.axes and isinstance(factor, int):
+            schedule = schedule.split(axis.name, factor)
+    return schedule
+
+
+def _in_vectors(schedule: Schedule, column: str, tile: Tile, lanes: int) -> tuple[Schedule, list[str]]:
+    schedule = schedule.split(column, tile.vectors * lanes)
+    if tile.vectors == 1:
+        return schedule, [f"{column}1"]
+    return schedule.split(f"{column}1", lanes), [f"{column}10", f"{column}11"]
+
+
+def _in_rows(schedule: Schedule, product: Product, tile: Tile, target: Target) -> tuple[Schedule, str, str]:
+    """A loop over tiles, and one over a tile's rows. A tile runs on into the next line of an image if that pays."""
+    *others, last = names = _names(product.rows)
+    if not others:
+        return schedule.split(last, tile.rows), f"{last}0", f"{last}1"
+    merged, stage = schedule.merge("row", *names), schedule.algorithm.last
+    loads = [term for term in walk(merged.in_loops(stage.reduction)) if term.op == "load"]
+    divides = any(term.op in ("div", "mod") for term in walk(*places(loads), *(load.args[3] for load in loads)))
+    width = max(target.count([product.rows[-1].extent]), 1)
+    wasted = -width % tile.rows / width * target.count(loop.extent for loop in product.depth) * tile.cycles
+    if not divides or wasted > 12 * tile.rows:
+        return merged.split("row", tile.rows), "row0", "row1"
+    return schedule.split(last, tile.rows).merge("tile", *others, f"{last}0"), "tile", f"{last}1"
+
+
+def _tiled(schedule: Schedule, loops: Sequence[str]) -> Schedule:
+    for loop in loops[:-1]:
+        schedule = schedule.unroll(loop)
+    return schedule.vectorize(loops[-1])
+
+
+def _names(loops: Sequence[Index]) -> list[str]:
+    return [loop.name for loop in loops]

@@ -1,0 +1,144 @@
+"""Loops with their sizes taken out as arguments, so that layers which differ only in size share their code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nnkit.loops import Expr, Index, Loops, Tensor, flattened
+from nnkit.loops.index import bounds, never_negative
+from nnkit.loops.schedule import MOST_LANES, RANGE, VECTOR
+from nnkit.loops.stages import LOCAL, REGISTERS, tensor
+from nnkit.loops.statements import Block, Statement
+from nnkit.loops.terms import Term, rewritten, walk
+from nnkit.shapes import Size, maximum, product
+
+LINE = 64  # bytes
+_SMALL = 64  # numbers up to this one may stay in the code
+_LONG_OPS = {"exp": 14, "tanh": 20, "erf": 22, "log": 20, "log1p": 26, "div": 6, "sqrt": 8}
+
+
+class Argument(NamedTuple):
+    """Stands for the number at this place in a routine's `sizes`."""
+
+    place: int
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Equal `code` is the same machine code. In it, a tensor's name is its place in `tensors`."""
+
+    code: Statement
+    sizes: tuple[Size, ...]
+    tensors: tuple[Tensor, ...]
+    tasks: Size
+    instructions: Size  # of one task, roughly
+    scratch: Size  # bytes that each thread needs for itself
+    zeros: tuple[Size, ...]  # how many bytes each guarded load may read when its guard fails
+
+
+@lru_cache(maxsize=1024)
+def routine_of(loops: Loops) -> Routine:
+    general = _Generalising(loops)
+    code = Statement("kernel", *rewritten((loops.tasks, loops.body), general.change), len(general.sizes))
+    return Routine(
+        code,
+        tuple(general.sizes),
+        tuple(general.outside),
+        product(task.extent for task in loops.tasks),
+        _instructions(loops.body),
+        general.scratch,
+        tuple(general.zeros),
+    )
+
+
+def free_variables(place: Index, guards: Any) -> list[Index]:
+    """The variables that move a load by even steps and do not matter to its guards."""
+    bound = frozenset().union(*(t.variables for t in (*guards, *place.terms) if t.op != "variable"))
+    return [atom for atom in place.terms if atom.op == "variable" and atom not in bound]
+
+
+class _Generalising:
+    def __init__(self, loops: Loops) -> None:
+        self.sizes: list[Size] = []
+        self.outside: list[Tensor] = []
+        self.zeros: dict[Size, None] = {}
+        self.scratch: Size = 0
+        self.places: dict[Any, Argument] = {}
+        self.counted = {s.args[1] for s in walk(loops.body) if s.op == "for" and s.args[0] != RANGE}
+
+    def argument(self, size: Size, owner: Any, stays: bool = False) -> Any:
+        """Only equal sizes of one owner share a place, or layers would differ by chance equalities."""
+        if isinstance(size, int) and (size in (-1, 0, 1) or (stays and abs(size) <= _SMALL)):
+            return size
+        if (size, owner) not in self.places:
+            self.places[size, owner] = Argument(len(self.sizes))
+            self.sizes.append(size)
+        return self.places[size, owner]
+
+    def change(self, term: Any, inside: Callable[[Any], Any]) -> Term | None:
+        match term.op, term.args:
+            case "variable", (name, extent):
+                return Index("variable", name, self.argument(extent, term, term in self.counted))
+            case "sum", (constant, terms):
+                scaled = tuple((inside(atom), self.argument(factor, term, True)) for atom, factor in terms)
+                return Index("sum", self.argument(constant, term, bool(terms)), scaled)
+            case "div" | "mod", (index, size) if isinstance(term, Index):
+                signed = not ((ends := bounds(index)) and never_negative(ends[0]))
+                is_shift = isinstance(size, int) and size.bit_count() == 1
+                return Index(term.op, inside(index), self.argument(size, index, is_shift), signed)
+            case "min" | "max", args:
+                return Index(term.op, *inside(args))
+            case "within", (dtype, index, size):
+                return Expr("within", dtype, inside(index), self.argument(size, term))
+            case "load", (dtype, source, at, guards):
+                place = flattened(at, source.shape)
+                if guards:
+                    steps = [place.terms[each] for each in free_variables(place, guards)]
+                    spans = (v.extent * maximum(s, -s) for v, s in zip(free_variables(place, guards), steps, strict=True))
+                    self.zeros[(sum(spans) + MOST_LANES) * dtype.itemsize] = None
+                return Expr("load", dtype, inside(source), self.place(source, place, inside), inside(guards))
+            case "store", (target, at, value):
+                place = self.place(target, flattened(at, target.shape), inside)
+                return Statement("store", inside(target), place, inside(value))
+            case "for", (kind, variable, stop, body) if not stop.variables:
+                return Statement("for", kind, inside(variable), None, inside(body))
+        return self.tensor(term) if isinstance(term, Tensor) else None
+
+    def place(self, source: Tensor, place: Index, inside: Callable[[Any], Any]) -> Index:
+        """Steps inside a row stay in the code, and become part of an instruction. Steps between rows vary."""
+        row = source.shape[-1] if source.shape else 1
+
+        def number(size: Size) -> Any:
+            if source.role == REGISTERS:
+                return size
+            in_row = not (isinstance(size, int) and isinstance(row, int)) or abs(size) < row
+            return self.argument(size, source, in_row or source.name.endswith("_packed"))
+
+        return Index("sum", number(place.constant), tuple((inside(a), number(f)) for a, f in place.terms.items()))
+
+    def tensor(self, each: Tensor) -> Tensor:
+        if each.role == REGISTERS:
+            return each
+        if each.role == LOCAL:
+            start = self.argument(self.scratch, each)
+            self.scratch += (product(each.shape) * each.dtype.itemsize // LINE + 1) * LINE
+            return tensor(LOCAL, each.name, each.dtype, (), start)
+        self.outside.append(each)
+        return tensor("memory", str(len(self.outside) - 1), each.dtype, ())
+
+
+def _instructions(block: Block) -> Size:
+    count: Size = 0
+    for statement in block:
+        match statement.op, statement.args:
+            case "for", (kind, variable, _, body):
+                count += _instructions(body) * (1 if kind == VECTOR else variable.extent)
+            case "if", (_, body, _):
+                count += _instructions(body)
+            case "store", (target, _, value):
+                ops = [term.op for term in walk(value) if isinstance(term, Expr) and term.op != "number"]
+                count += 1 if target.role == REGISTERS else 2 + sum(_LONG_OPS.get(op, 1) for op in ops)
+    return count

@@ -1,0 +1,151 @@
+"""The schedule that a kernel gets unless the user gives one. It follows from how its loops walk memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from nnkit.backends.native import products, winograd
+from nnkit.backends.native.target import Target, places
+from nnkit.loops import Algorithm, Expr, Index, Schedule, Stage, flattened, variable
+from nnkit.loops.terms import substituted, walk
+
+_TASK = 256  # instructions, beside which finding a task's indices costs little
+_MOST_TAPS = 25
+_PIXELS = 4  # neighbours in a row share most of their window
+
+
+@lru_cache(maxsize=1024)
+def default_schedule(algorithm: Algorithm, target: Target) -> Schedule:
+    plain = Schedule.plain(algorithm)
+    if winograd.is_winograd(algorithm):
+        return winograd.schedule(plain, target)
+    if len(algorithm.stages) > 1:
+        return _rows(plain, target)
+    return products.schedule(plain, target) or _one_stage(plain, target)
+
+
+def _one_stage(schedule: Schedule, target: Target) -> Schedule:
+    """Vectors along the loop that walks memory best, reductions around them, and threads over the rest."""
+    stage = schedule.algorithm.last
+    schedule = _merged(schedule, stage)
+    along = _best_for_vectors(schedule, stage, schedule.order, target)
+    reduced = [loop.name for loop in schedule.order if schedule.is_reduced(loop, stage)]
+    outer = [loop.name for loop in schedule.order if loop.name not in reduced and loop not in stage.ordered]
+    serial = [loop.name for loop in stage.ordered]
+    if along is None:
+        return _in_tasks(schedule.reorder(*outer, *serial, *reduced), outer, target)
+    name, tile = along.name, []
+    taps = [loop.extent for loop in schedule.order if loop.name in reduced]
+    is_window = name in outer and len(outer) > 1 and 0 < target.count(taps) <= _MOST_TAPS * 4
+    is_window = is_window and bool(taps) and all(isinstance(count, int) for count in taps)
+    schedule = schedule.split(name, _width(stage, along, target, several=bool(reduced) and not is_window))
+    if name in reduced:
+        reduced = [*(each for each in reduced if each != name), f"{name}0"]
+    else:
+        outer.remove(name)
+        if is_window:
+            schedule, tile = schedule.split(outer[-1], _PIXELS), [f"{outer[-1]}1"]
+            outer[-1] += "0"
+        outer.append(f"{name}0")
+    # Where steps depend on each other, whole vectors of independent results go through them together.
+    schedule = schedule.reorder(*outer, *serial, *reduced, *tile, f"{name}1").vectorize(f"{name}1")
+    if is_window:
+        small = reduced if target.count(taps) <= _MOST_TAPS else reduced[-1:] * (taps[-1] <= _MOST_TAPS)  # type: ignore[operator]
+        for loop in (*small, *tile):
+            schedule = schedule.unroll(loop)
+        return _in_tasks(schedule, outer[:-1], target)
+    return _in_tasks(schedule, outer, target)
+
+
+def _rows(schedule: Schedule, target: Target) -> Schedule:
+    """For norms, softmax and attention: all stages run on one row, or one tile of rows, while it is in the cache."""
+    *earlier, last = schedule.algorithm.stages
+    rows = [axis for axis in last.axes if any(axis in stage.axes for stage in earlier)]
+    outer = [axis.name for axis in rows]
+    if attention := products.schedule_of_rows(schedule, outer, target):
+        schedule, left = attention
+    elif rows and rows[-1] is last.axes[-1]:  # the rows lie side by side, so each gets a lane
+        name = outer.pop()
+        schedule = schedule.split(name, _width(last, rows[-1], target, several=False))
+        inner = [loop.name for loop in schedule.order if loop.name not in (*outer, f"{name}0", f"{name}1")]
+        schedule = schedule.reorder(*outer, f"{name}0", *inner, f"{name}1").vectorize(f"{name}1")
+        return _shared(schedule, [*outer, f"{name}0"], target)
+    else:
+        inner = [loop.name for loop in schedule.order if loop not in rows]
+        schedule, left = schedule.reorder(*outer, *inner), [*earlier, last]
+    for stage in left:
+        loops = schedule.loops_of(stage)
+        if loops and loops[-1] not in schedule.vectors and schedule.origins[loops[-1]] not in rows:
+            width = _width(stage, loops[-1], target, several=False)
+            schedule = schedule.split(loops[-1].name, width).vectorize(f"{loops[-1].name}1")
+    return schedule if attention else _shared(schedule, outer, target)
+
+
+def _shared(schedule: Schedule, outer: Sequence[str], target: Target) -> Schedule:
+    return schedule.parallel(outer[-1]) if outer else schedule
+
+
+def _merged(schedule: Schedule, stage: Stage) -> Schedule:
+    """Neighbouring loops become one where every tensor lies in one piece along them."""
+    offsets = [*places(stage.terms), *(flattened(write.at, write.tensor.shape) for write in stage.writes)]
+    others = [term.args[1] for term in stage.terms if term.op in ("within", "position", "pick")]
+
+    def joins(outer: Index, inner: Index) -> bool:
+        if {outer, inner} & set(stage.ordered) or any({outer, inner} & index.variables for index in others):
+            return False
+        strides = [(offset.stride(outer), offset.stride(inner)) for offset in offsets]
+        return all(a is not None and b is not None and a == b * inner.extent for a, b in strides)
+
+    for axes in (stage.axes, stage.reduced_axes):
+        runs = [[axis] for axis in axes[:1]]
+        for outer, inner in itertools.pairwise(axes):
+            runs[-1].append(inner) if joins(outer, inner) else runs.append([inner])
+        for names in ([axis.name for axis in run] for run in runs if len(run) > 1):
+            schedule = schedule.merge("_".join(names), *names)
+    return schedule
+
+
+def _best_for_vectors(schedule: Schedule, stage: Stage, loops: Sequence[Index], target: Target) -> Index | None:
+    """Lanes that lie side by side cost one load, and scattered ones a load each."""
+    lanes = target.lanes(stage)
+    terms = list(walk(schedule.in_loops(stage.reduction.args[3] if stage.reduction else tuple(map(tuple, stage.writes)))))
+    offsets = places(terms)
+    if not stage.reduction:
+        offsets += [flattened(schedule.in_loops(write.at), write.tensor.shape) for write in stage.writes]
+    work = sum(isinstance(term, Expr) for term in terms)
+
+    def cost(loop: Index | None) -> float:
+        if loop is None:
+            return work + len(offsets)
+        lane = variable("lane", lanes)
+        split = substituted(tuple(offsets), {loop: variable("vector", 2**20) * lanes + lane})
+        moves = sum(1 if offset.stride(lane) in (0, 1) else 1.5 * lanes for offset in split)
+        steps = max(target.count([loop.extent]), 1)
+        return (work + moves) * math.ceil(steps / lanes) / steps
+
+    free = [loop for loop in loops if schedule.origins[loop] not in stage.ordered]
+    return min([*free[::-1], None], key=cost)
+
+
+def _width(stage: Stage, loop: Index, target: Target, several: bool) -> int:
+    """A reduction waits for its last step, so it takes `several` registers' worth at once if it can."""
+    lanes = target.lanes(stage)
+    return min(4 * lanes, 64) if several and target.count([loop.extent]) >= 8 * lanes else lanes
+
+
+def _in_tasks(schedule: Schedule, outer: Sequence[str], target: Target) -> Schedule:
+    """Make the `outer` loops parallel, but leave each task enough to do."""
+    loops = {loop.name: loop for loop in schedule.order}
+    inside = [loop.extent for name, loop in loops.items() if name not in outer and loop not in schedule.vectors]
+    work = 4 * target.count(inside)
+    for name in outer[::-1]:
+        if work >= _TASK:
+            return schedule.parallel(name)
+        steps = 128 if work < 16 else 16
+        if not isinstance(loops[name].extent, int) or target.count([loops[name].extent]) > 2 * steps:
+            return schedule.split(name, steps).parallel(f"{name}0")
+        work *= target.count([loops[name].extent])
+    return schedule

@@ -1,0 +1,131 @@
+"""One native stage: its kernels, compiled once for all sizes and run by one call."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnkit.backends.context import Call, Context
+from nnkit.backends.function import SIZES_KEPT
+from nnkit.backends.fusion import Group, Start, fuse
+from nnkit.backends.native import winograd
+from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR
+from nnkit.backends.native.building import build
+from nnkit.backends.native.kernel import Kernel
+from nnkit.backends.native.plan import Plan, Steps, Workspace, allocated
+from nnkit.backends.native.pool import pool_of
+from nnkit.backends.native.schedules import default_schedule
+from nnkit.backends.native.target import Target
+from nnkit.backends.recent import Recent
+from nnkit.errors import GraphError, InputError
+from nnkit.ir import Array, Graph, Node, Type
+from nnkit.loops import Operand, Schedule
+from nnkit.ops import Arrays, run_graph
+
+
+class NativeStage:
+    def __init__(self, piece: Graph, context: Context, direct: bool = False) -> None:
+        """A `direct` stage computes each conv by its definition."""
+        self.piece, self.context, self.direct = piece, context, direct
+        self.backend: Any = context.backend
+        self.symbols = sorted(piece.mentioned_symbols)
+        self._plans: Recent[Plan] = Recent(SIZES_KEPT)
+        self._idle: list[Workspace] = []
+
+    @cached_property
+    def target(self) -> Target:
+        expected = self.context.expected_sizes().items()
+        return Target(self.backend.cpu.vectors, tuple(item for item in expected if item[0] in self.symbols))
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        context = self.context
+        return list(map(self._kernel, fuse(self.piece, context.ops, context.facts, context.unfused, self._method)))
+
+    def reschedule(self, kernel: Kernel, schedule: Schedule) -> None:
+        """Only before the first call."""
+        changed = dataclasses.replace(kernel, schedules=(*kernel.schedules[:-1], schedule))
+        self.kernels[self.kernels.index(kernel)] = changed
+
+    def __call__(self, tensors: Sequence[Any], call: Call) -> Sequence[Any]:
+        plan, inputs = self.plan(call.sizes), self.piece.inputs
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self.steps)
+        if workspace.plan is not plan:
+            workspace.follow(plan)
+        arrays = [np.asarray(tensor, order="C") for tensor in tensors]
+        for value, array, shape in zip(inputs, arrays, plan.shapes, strict=False):
+            if array.shape != shape or array.dtype != value.dtype:  # the code would read past its end
+                got = Type(array.dtype, array.shape)
+                raise GraphError(f"{value.name!r} should be {Type(value.dtype, shape)}, but is {got}.")
+        for value, shape in zip(self.piece.outputs, plan.shapes[len(inputs) :], strict=True):
+            arrays.append(allocated(lambda shape: np.empty(shape, value.dtype), shape))  # noqa: B023
+        addresses, pool = workspace.addresses, pool_of(self.backend.threads)
+        addresses[FAILED] = 0
+        for place, array in enumerate(arrays, FIRST_TENSOR):
+            addresses[place] = array.ctypes.data
+        if plan.is_parallel:
+            pool.wake()
+        if call.kernel_times is None:
+            pool.run(plan.address, workspace.address, workspace.scratch)
+        else:
+            self._run_timed(plan, workspace, call.kernel_times)
+        failed = addresses[FAILED]
+        self._idle.append(workspace)
+        return self._after_failure(tensors, call) if failed else arrays[len(inputs) :]
+
+    def plan(self, sizes: Mapping[str, int]) -> Plan:
+        key = tuple(map(sizes.get, self.symbols))
+        return self._plans.get(key) or self._plans.put(key, self.steps.plan(sizes, self.context.plan_memory))
+
+    @property
+    def steps(self) -> Steps:
+        return self._built[0]
+
+    @property
+    def owners(self) -> list[Kernel]:
+        """The kernel of each step."""
+        return self._built[1]
+
+    @cached_property
+    def _built(self) -> tuple[Steps, list[Kernel]]:
+        with self.context.lock:  # threads that call at once all get the first one's
+            ends = (*self.piece.inputs, *self.piece.outputs)
+            built = self.__dict__.get("_built") or build(self.kernels, ends, self.context)
+            return self.__dict__.setdefault("_built", built)  # type: ignore[no-any-return]
+
+    def _method(self, node: Node, operands: Sequence[Operand]) -> Start | None:
+        return winograd.start(node, operands) if not self.direct and winograd.pays(node, self.target) else None
+
+    def _kernel(self, group: Group) -> Kernel:
+        schedules = tuple(default_schedule(algorithm, self.target) for algorithm in group.algorithms)
+        name = next((node for node in group.nodes if node is group.first), list(group.nodes)[-1]).name
+        return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, self.backend.cpu)
+
+    def _run_timed(self, plan: Plan, workspace: Workspace, spans: list[Any]) -> None:
+        """The CPU's counter times each step, and the clock around the call says how fast it ticks."""
+        ticks = np.zeros(len(self.owners) + 1, np.int64)
+        arguments = plan.address, workspace.address, workspace.scratch, ticks.ctypes.data
+        pool, started = pool_of(self.backend.threads), time.perf_counter()
+        pool.run(*arguments)
+        times = started + (time.perf_counter() - started) * (ticks - ticks[0]) / max(ticks[-1] - ticks[0], 1)
+        spans += zip(self.owners, times[:-1].tolist(), np.diff(times).tolist(), strict=True)
+
+    @cached_property
+    def _direct(self) -> NativeStage | None:
+        is_indirect = any(winograd.is_winograd(kernel.schedule.algorithm) for kernel in self.kernels)
+        return NativeStage(self.piece, self.context, direct=True) if is_indirect else None
+
+    def _after_failure(self, tensors: Sequence[Array], call: Call) -> Sequence[Any]:
+        if self._direct:
+            return self._direct(tensors, call)
+        # Generated code cannot raise. This does, and names the values at fault.
+        run_graph(Arrays(ops=self.context.ops), self.piece, list(map(np.asarray, tensors)), call.sizes.copy())
+        raise InputError(f"An index is out of range in {self.piece.name}. Check the inputs' values.")

@@ -1,0 +1,35 @@
+"""What a schedule is made for: a kind of vectors, and the sizes to expect where shapes have symbols."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from nnkit.backends.native.cpu import Vectors
+from nnkit.loops import Index, Stage, flattened
+from nnkit.loops.values import F32, F64
+from nnkit.shapes import Size, evaluate
+
+GUESSED_SIZE = 64
+
+
+class Target(NamedTuple):
+    """A schedule runs at any sizes. The expected ones only choose among tiles."""
+
+    vectors: Vectors
+    sizes: tuple[tuple[str, int], ...] = ()
+
+    def count(self, extents: Iterable[Size]) -> int:
+        sizes = defaultdict(lambda: GUESSED_SIZE, self.sizes)
+        return math.prod(max(evaluate(extent, sizes), 0) for extent in extents)
+
+    def lanes(self, stage: Stage) -> int:
+        is_wide = any(term.op == "load" and term.dtype == F64 for term in stage.terms)
+        return self.vectors.lanes(F64 if is_wide else F32)
+
+
+def places(terms: Iterable[Any]) -> list[Index]:
+    """Where in its tensor each load among these terms reads."""
+    return [flattened(term.args[2], term.args[1].shape) for term in terms if term.op == "load"]

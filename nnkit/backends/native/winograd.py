@@ -1,0 +1,109 @@
+"""Winograd's F(2×2, 3×3): four results of a 3×3 conv from 16 multiplications, and not 36.
+
+Each result is a sum of terms that read only its own window, so an outlier spoils no other. Inside the window an
+infinity could cancel to NaN, so a result that is not finite fails the call, and the stage runs again without this.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnkit.backends.fusion import Start
+from nnkit.backends.native.products import Tile, best_tile
+from nnkit.backends.native.target import Target
+from nnkit.ir import Node
+from nnkit.loops import Algorithm, Expr, Index, Operand, Schedule, checked, guarded, stored, total, variable, within
+from nnkit.loops.values import F32, conditions, pick
+from nnkit.ops.activations import activated
+from nnkit.ops.windows import LAST
+from nnkit.shapes import ceil_div
+
+_LEAST_CHANNELS = 16
+_LEAST_CELLS = 64
+_BLOCK_BYTES = 256 << 10
+
+
+def _of_data(row: Index, d: Callable[[int], Expr]) -> Expr:
+    return pick(row, [d(0) - d(2), d(1) + d(2), d(2) - d(1), d(1) - d(3)])
+
+
+def _of_filter(row: Index, g: Callable[[int], Expr]) -> Expr:
+    return pick(row, [g(0), (g(0) + g(2) + g(1)) * 0.5, (g(0) + g(2) - g(1)) * 0.5, g(2)])
+
+
+def _of_products(row: Index, m: Callable[[int], Expr]) -> Expr:
+    return pick(row, [m(0) + m(1) + m(2), m(1) - m(2) - m(3)])
+
+
+def pays(node: Node, target: Target) -> bool:
+    if node.op != "conv" or node.attrs["layout"] != LAST or node.attrs["groups"] != 1:
+        return False
+    w, steps = node.inputs[1], {*node.attrs["strides"], *node.attrs["dilations"]}
+    if not w.is_constant or w.dtype != F32 or w.shape[:-2] != (3, 3) or steps != {1}:
+        return False
+    if min(w.shape[2:]) < _LEAST_CHANNELS or target.count(node.output.shape[1:3]) < _LEAST_CELLS:
+        return False
+    if any(size in (1, 2) for size in node.output.shape[1:3]):
+        return False
+    # Whole weights mean integer arithmetic that is done in floats, and counts on being exact.
+    return not all((np.rint(part) == part).all() for part in (w.data[1, 1, 0], w.data))
+
+
+def start(node: Node, operands: Sequence[Operand]) -> Start:
+    x, w, *bias = operands
+    (top, _), (left, _) = node.attrs["pads"]
+    batch, height, width, made = node.output.shape
+    n, c = variable("n", batch), variable("c", made)
+    h, v = variable("h", ceil_div(height, 2)), variable("w", ceil_div(width, 2))
+    down, across = variable("down", 2), variable("across", 2)
+
+    def cell(row: int, column: int, channel: Index) -> Expr:
+        i, j = h * 2 + row - top, v * 2 + column - left
+        return guarded([within(i, x.shape[1]), within(j, x.shape[2])], x[n, i, j, channel])
+
+    def weight(a: Index, b: Index, k: Index, o: Index) -> Expr:
+        return _of_filter(a, lambda row: _of_filter(b, lambda column: w[row, column, k, o]))
+
+    data = stored(
+        "data",
+        {"r": 4, "s": 4, "ci": x.shape[3]},
+        lambda r, s, ci: _of_data(r, lambda row: _of_data(s, lambda column: cell(row, column, ci))),
+    )
+    products = stored(
+        "products",
+        {"p": 4, "q": 4, "co": made},
+        lambda p, q, co: total({"k": x.shape[3]}, lambda k: data(p, q, k) * weight(p, q, k, co)),
+    )
+    y = _of_products(down, lambda row: _of_products(across, lambda column: products(row, column, c)))
+    y = checked(abs(y) < math.inf, y)
+    at = n, h * 2 + down, v * 2 + across, c
+    value = activated(y + bias[0][c] if bias else y, node.attrs["activation"])
+    return Start((n, h, v, c, down, across), at, value, conditions(within(at[1], height), within(at[2], width)))
+
+
+def is_winograd(algorithm: Algorithm) -> bool:
+    return [stage.name for stage in algorithm.stages[:-1]] == ["data", "products"]
+
+
+def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Schedule:
+    """A block of tiles goes through all three stages while it is in the cache."""
+    loops, lanes = {loop.name: loop for loop in plain.order}, target.vectors.lanes(F32)
+    places = [name for name in "nhw" if name in loops]
+    count, taken, made = (target.count(loops[n].extent for n in names) for names in (places, ["ci"], ["co"]))
+    tile = tile or best_tile(count, made, lanes, target.vectors)
+    fitting = max(_BLOCK_BYTES // (64 * (taken + made)), 24)
+    blocks = 2 * math.ceil(count / fitting / 2)
+    schedule = plain.merge("tile", *places).split("tile", tile.rows)
+    schedule = schedule.split("tile0", max(math.ceil(count / tile.rows / max(blocks, 1)), 1))
+    schedule = schedule.split("co", tile.vectors * lanes).split("co1", lanes).split("ci", lanes).split("c", lanes)
+    schedule = schedule.reorder(
+        *("tile00", "p", "q", "co0", "tile01", "k", "tile1", "co10", "co11"),
+        *("ci0", "r", "s", "ci1", "c0", "down", "across", "c1"),
+    )
+    for loop in ("r", "s", "co10", "down", "across"):
+        schedule = schedule.unroll(loop)
+    schedule = schedule.unroll("tile1", "products").vectorize("ci1").vectorize("co11").vectorize("c1")
+    return schedule.parallel("tile00").pack("w").prefetch("w")

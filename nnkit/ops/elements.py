@@ -1,0 +1,85 @@
+"""Saying what one element of an op's result is. Code is generated from these formulas alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nnkit.ir import OPS, Node
+from nnkit.ir.value import emitter
+from nnkit.loops import Expr, Index, Operand
+from nnkit.shapes import Shape
+
+Formula = TypeVar("Formula", bound=Callable[..., Any])
+
+# How an op reads its inputs, which decides what it can fuse with.
+IN_PLACE = "reads its inputs where it writes"
+VIEW = "only says where elements lie"
+ONCE = "needs many elements for one result, or picks them by data"
+OFTEN = "reads each element many times"
+IN_PASSES = "writes its result in passes"
+
+
+class Place(tuple[Index, ...]):
+    """The indices of one element in a result, whose `shape` it knows."""
+
+    shape: Shape
+
+    def __new__(cls, indices: Sequence[Index], shape: Shape) -> Place:
+        place = super().__new__(cls, indices)
+        place.shape = shape
+        return place
+
+    def along(self, *changes: tuple[int, Any]) -> tuple[Index, ...]:
+        """With other indices on some axes, given as pairs of an axis and its index."""
+        changed = dict(changes)
+        return tuple(changed.get(axis, index) for axis, index in enumerate(self))
+
+
+@dataclass(frozen=True)
+class Element:
+    formula: Callable[..., Any]
+    """`formula(at, *operands, **attrs)` gives the element at a `Place`, or one for each output.
+
+    `IN_PASSES`, it takes the output tensors in place of `at`, and gives the stages that fill them.
+    """
+    reads: str
+    moves_to: Callable[..., Any] | None = None
+    """For a view that shows each element once: `moves_to(at, **attrs)` is where the input's element goes."""
+    objects: Callable[[Node], str | None] | None = None
+    """Why the formula does not cover a node, if that is so."""
+    on_numbers: Callable[..., Expr] | None = None
+
+
+ELEMENTS: dict[str, Element] = {}
+
+
+def element(op: str, reads: str, **fields: Any) -> Callable[[Formula], Formula]:
+    def define(formula: Formula) -> Formula:
+        ELEMENTS[op] = Element(formula, reads, **fields)
+        return formula
+
+    return define
+
+
+def pointwise(op: str) -> Callable[[Formula], Formula]:
+    """For an op with broadcasting: `function(*elements, **attrs)`. It may `emit` other such ops."""
+
+    def define(function: Formula) -> Formula:
+        def formula(at: Place, *operands: Operand, **attrs: Any) -> Expr:
+            return on_elements(op, *(operand.broadcast(at, at.shape) for operand in operands), **attrs)
+
+        ELEMENTS[op] = Element(formula, IN_PLACE, on_numbers=function)
+        return function
+
+    return define
+
+
+def on_elements(op: str, /, *elements: Any, **attrs: Any) -> Expr:
+    function, token = ELEMENTS[op].on_numbers, emitter.set(on_elements)
+    assert function is not None
+    try:
+        return function(*elements, **{**OPS[op].defaults, **attrs})
+    finally:
+        emitter.reset(token)
