@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import RLock
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ from nnkit.backends.uploads import Upload, Uploads
 from nnkit.ir import Array, Graph, Node, Op, Value
 from nnkit.ops import Arrays
 from nnkit.passes.target.subnormals import at_risk
+from nnkit.shapes import Facts
 
 AS_GIVEN = "as given"
 
@@ -34,6 +35,9 @@ class Context:
     lock: RLock = field(default_factory=RLock)
     graph: Graph | None = None  # the optimised graph, while and after it is placed
     uploads: Uploads = field(default_factory=Uploads)  # shared with the program's variants
+    expected_sizes: Callable[[], Mapping[str, int]] = dict  # those to tune for
+    plan_memory: Callable[[Sequence[tuple[int, int, int]]], Sequence[int]] = list  # type: ignore[assignment]
+    unfused: set[str] = field(default_factory=set)  # the nodes that must have a kernel to themselves
     _held: list[Upload] = field(default_factory=list)
 
     @property
@@ -55,6 +59,16 @@ class Context:
                 self._held.append(upload)
                 self.constants[key] = upload.tensor
             return self.constants[key]
+
+    @cached_property
+    def facts(self) -> Facts:
+        """What is known of the sizes."""
+        return self.graph.facts() if self.graph else Facts()
+
+    def for_body(self, body: Graph) -> Context:
+        """For a subgraph, which knows more of the sizes."""
+        outer = self.graph.requirements if self.graph else ()
+        return replace(self, graph=replace(body, requirements=(*outer, *body.requirements)))
 
     def flushing_refusal(self, node: Node) -> str | None:
         """For `check` on a device that takes subnormal floats to be 0: why the node must run elsewhere."""
@@ -78,6 +92,7 @@ class Call:
     given: tuple[int, ...]  # the sizes of the inputs alone
     xp: Arrays
     slots: Mapping[str, Any]  # by value name: the tensors of the memory plan
+    kernel_times: list[Any] | None = None  # if asked for: each kernel with its start and its seconds
 
 
 class Runner(Protocol):

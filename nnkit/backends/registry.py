@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 
 from nnkit.backends.base import Backend
 from nnkit.errors import InputError, NNKitError, suggest
 
-NAMES = ("numpy", "xla", "xla:cpu", "xla:gpu", "opencl")
-_NAME = re.compile(r"numpy|(opencl|xla)(?:(?<=xla):(cpu|gpu|tpu))?(?::([0-9]{1,6}))?")
+NAMES = ("native", "numpy", "xla", "xla:cpu", "xla:gpu", "opencl")
+_NAME = re.compile(r"native|numpy|(opencl|xla)(?:(?<=xla):(cpu|gpu|tpu))?(?::([0-9]{1,6}))?")
 
 
-def find_backend(wanted: object, others: tuple[str, ...] = ()) -> Backend:
+def find_backend(wanted: object, others: tuple[str, ...] = (), threads: int | None = None) -> Backend:
     """`others` are further names that the caller knows, for the suggestion."""
     if isinstance(wanted, type) and issubclass(wanted, Backend):
         wanted = wanted()
@@ -27,6 +29,10 @@ def find_backend(wanted: object, others: tuple[str, ...] = ()) -> Backend:
         from nnkit.backends.xla import XLA
 
         backend = XLA(platform, index)
+    elif wanted == "native":
+        from nnkit.backends.native import Native
+
+        backend = Native(threads)
     elif family == "opencl":
         from nnkit.backends.opencl import OpenCL
 
@@ -39,9 +45,15 @@ def find_backend(wanted: object, others: tuple[str, ...] = ()) -> Backend:
     return backend
 
 
+def default_backend() -> str:
+    """Importing JAX takes a second, so it is asked for a GPU only if one of its plug-ins is installed."""
+    has_plugin = any(map(find_spec, ("jax_plugins", "libtpu")))
+    return "xla" if has_plugin and import_module("jax").default_backend() != "cpu" else "native"
+
+
 def available_backends() -> list[str]:
     """The names that work on this machine."""
-    names = ["xla", "numpy"]
+    names = ["native", "xla", "numpy"]
     for name in ("xla:gpu", "opencl"):
         with suppress(NNKitError):
             names.append(find_backend(name).name)

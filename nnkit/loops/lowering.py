@@ -253,6 +253,8 @@ def _next_panel(copy: Tensor, own: Sequence[Index], kinds: Kinds, outer: int) ->
 def _with_hints(kinds: Kinds, guards: Sequence[Expr], body: Block, hints: Block) -> Block:
     """`nest`, with the hints inside the last loop that is neither unrolled nor a vector."""
     loops = list(kinds.items())
-    count = max((place + 1 for place, (_, kind) in enumerate(loops) if kind not in (UNROLLED, VECTOR)), default=0)
+    count = max(
+        (place + 1 for place, (_, kind) in enumerate(loops) if kind not in (UNROLLED, VECTOR)), default=0
+    )
     inner_guards, outer_guards = _partition(guards, set(dict(loops[count:])))
     return nest(dict(loops[:count]), outer_guards, hints + nest(dict(loops[count:]), inner_guards, body))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -136,7 +137,9 @@ class Schedule(Drawable):
         names = {term.args[1].name: None for term in walk(*sums) if term.op == "load"}
         if tensor not in list(names) or tensor in self.packed:
             left = [name for name in names if name not in self.packed]
-            raise _refused(step, f"the tensors that a reduction reads, and that are not yet packed, are {left}")
+            raise _refused(
+                step, f"the tensors that a reduction reads, and that are not yet packed, are {left}"
+            )
         return self._after(step, packed=(*self.packed, tensor))
 
     def prefetch(self, tensor: str) -> Schedule:
@@ -218,13 +221,17 @@ class Schedule(Drawable):
     def _untouched(self, step: Step, name: str) -> Index:
         loop = self._loop(step, name)
         if loop in self.vectors or loop in self.shared or any(loop is other for other, _ in self.unrolled):
-            raise _refused(step, f"an earlier step has settled how {name} runs. Put this step before that one")
+            raise _refused(
+                step, f"an earlier step has settled how {name} runs. Put this step before that one"
+            )
         return loop
 
     def _counted(self, step: Step, name: str, most: int) -> Index:
         loop = self._loop(step, name)
         if not isinstance(loop.extent, int) or not 1 <= loop.extent <= most:
-            raise _refused(step, f"{name} has {loop.extent} steps, not a number from 1 to {most}. Split it first")
+            raise _refused(
+                step, f"{name} has {loop.extent} steps, not a number from 1 to {most}. Split it first"
+            )
         if loop in self.vectors or (step.kind == "vectorize" and loop in dict(self.unrolled)):
             raise _refused(step, f"an earlier step has settled how {name} runs")
         return loop
@@ -261,12 +268,21 @@ class Schedule(Drawable):
             return f"the loops down to {self.shared[-1].name} are shared or parallel, and stay where they are"
         for loop in self.shared:
             if self._role(loop, last) != "axis":
-                what = "is reduced, so its steps add to one result" if self._role(loop, last) else "is not the result's"
-                return f"{loop.name} {what}. Only loops over the result can be outermost and shared or parallel"
+                what = (
+                    "is reduced, so its steps add to one result"
+                    if self._role(loop, last)
+                    else "is not the result's"
+                )
+                return (
+                    f"{loop.name} {what}. Only loops over the result can be outermost and shared or parallel"
+                )
             if self._is_ordered(loop):
                 return f"each step of {loop.name} depends on the step before"
             if loop in self.vectors or loop in dict(self.unrolled):
                 return f"{loop.name} cannot be shared or parallel, and also unrolled or a vector"
+        for outer, inner in itertools.combinations(self.loops_of(last) if last.ordered else (), 2):
+            if self.is_reduced(outer, last) and self._is_ordered(inner):
+                return f"each step of {inner.name} needs the whole reduction of the step before"
         for stage in self.algorithm.stages if self.vectors or self.unrolled else ():
             loops = self.loops_of(stage)
             for loop in loops[:-1]:

@@ -91,7 +91,7 @@ class Stage:
 
     @cached_property
     def terms(self) -> tuple[Any, ...]:
-        return tuple(walk(*map(tuple, self.writes), self.guards))
+        return tuple(walk(self.writes, self.guards))
 
     @cached_property
     def reduction(self) -> Expr | None:
@@ -119,7 +119,9 @@ def stored(name: str, axes: Mapping[str, Size], formula: Callable[..., Expr]) ->
     return lambda *at: local.load((*outer, *at))
 
 
-def table(name: str, dtype: DType, shape: Sequence[Size], fill: Callable[[Mapping[str, int]], Any]) -> Operand:
+def table(
+    name: str, dtype: DType, shape: Sequence[Size], fill: Callable[[Mapping[str, int]], Any]
+) -> Operand:
     """A small tensor that follows from the sizes of a call, and that the host works out."""
     return Operand(dtype, tuple(shape), tensor(TABLE, name, dtype, shape, fill).load)
 
@@ -136,7 +138,7 @@ class Algorithm:
 
         def visit(stage: Stage) -> None:
             for term in stage.terms:
-                if term.op == LOCAL and term not in found:
+                if term.op == LOCAL and term not in found and term is not stage.writes[0].tensor:
                     outer, own, value = term.source
                     earlier = Stage(variables_in((*outer, *own)), (Write(term, (*outer, *own), value),))
                     visit(earlier)

@@ -52,7 +52,7 @@ def _terms_in(items: tuple[Any, ...]) -> list[Term]:
     for item in items:
         if isinstance(item, Term):
             found.append(item)
-        elif type(item) is tuple:
+        elif isinstance(item, tuple):
             found += _terms_in(item)
     return found
 
@@ -75,7 +75,7 @@ def rewritten(root: Any, change: Callable[[Any, Callable[[Any], Any]], Any]) -> 
     done: dict[Term, Any] = {}
 
     def inside(item: Any) -> Any:
-        if type(item) is tuple:
+        if isinstance(item, tuple):
             return tuple([inside(part) for part in item])
         if not isinstance(item, Term):
             return item

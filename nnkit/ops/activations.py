@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import OPS, Array, Type, Value, emit
+from nnkit.loops import Expr
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype, per_element, require_choice, unchanged
+from nnkit.ops.elements import on_elements, pointwise
 
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "relu": ("relu", {}),
@@ -40,7 +42,14 @@ def emit_activation(x: Value, activation: str | None) -> Value:
     return x if activation is None else emit(ACTIVATIONS[activation][0], x, **ACTIVATIONS[activation][1])
 
 
+def activated(x: Expr, activation: str | None) -> Expr:
+    return (
+        x if activation is None else on_elements(ACTIVATIONS[activation][0], x, **ACTIVATIONS[activation][1])
+    )
+
+
 def _activation(name: str, infer: Callable[..., Type], cost: int, decompose: Any) -> Any:
+    pointwise(name)(decompose)  # its parts, said of single elements
     return core_op(name, "activation", infer, flops=per_element(cost), decompose=decompose)
 
 

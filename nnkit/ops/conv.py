@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import Array, Node, Type, Value, is_float, is_integer
-from nnkit.ops.activations import activate, require_activation
+from nnkit.loops import Expr, Index, Operand, guarded, total, within
+from nnkit.ops.activations import activate, activated, require_activation
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, require_rank
+from nnkit.ops.elements import OFTEN, Place, element
 from nnkit.ops.linear import matmul
 from nnkit.ops.movement import pad
 from nnkit.ops.windows import (
@@ -24,8 +26,20 @@ from nnkit.ops.windows import (
     split_filter,
     split_layout,
     taps,
+    window_axes,
+    window_cell,
 )
-from nnkit.shapes import Pads, Size, equal, product, require, require_at_least, require_equal, window_count
+from nnkit.shapes import (
+    Pads,
+    Size,
+    ceil_div,
+    equal,
+    product,
+    require,
+    require_at_least,
+    require_equal,
+    window_count,
+)
 
 _MOST_SHIFTS = 64  # XLA's compile time grows with each
 
@@ -89,6 +103,26 @@ def conv(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | N
     return _finish(xp, y, b, attrs["layout"], activation)
 
 
+@element("conv", OFTEN)
+def _conv_element(
+    at: Place, x: Operand, w: Operand, b: Operand | None = None, *, groups: int, activation: Any, **attrs: Any
+) -> Expr:
+    made, per_group, window = split_filter(w.shape, attrs["layout"])
+    channel = split_layout(at, attrs["layout"])[1]
+    first = channel // (made // groups) * per_group
+
+    def term(*indices: Index) -> Expr:
+        *cell, k = indices
+        return window_cell(x, at, first + k, cell, **attrs) * w[_in_filter(channel, k, cell, attrs["layout"])]
+
+    y = total({**window_axes(window), "k": per_group}, term)
+    return activated(y + b[channel] if b else y, activation)
+
+
+def _in_filter(whole: Index, per_group: Index, cell: Sequence[Index], layout: str) -> tuple[Index, ...]:
+    return (whole, per_group, *cell) if layout == FIRST else (*cell, per_group, whole)
+
+
 @core_op("conv_transpose", "conv", _shape_rule(transposed=True), flops=_flops)
 def conv_transpose(
     xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: Any, **attrs: Any
@@ -99,6 +133,36 @@ def conv_transpose(
     """
     run = _xla_conv_transpose if xp.lax and _suits_xla(xp, w, **attrs) else _conv_transpose_by_products
     return _finish(xp, run(xp, x, w, **attrs), b, attrs["layout"], activation)
+
+
+@element("conv_transpose", OFTEN)
+def _conv_transpose_element(
+    at: Place, x: Operand, w: Operand, b: Operand | None = None, *, strides: Any, pads: Any, dilations: Any,
+    groups: int, layout: str, activation: Any,
+) -> Expr:  # fmt: skip
+    """Input `i` reaches output `i * stride + cell * dilation`, so only every `stride`-th cell reaches a given one."""
+    taken, per_group, window = split_filter(w.shape, layout)
+    (batch, channel, places), sizes = split_layout(at, layout), split_layout(x.shape, layout)[2]
+    skips = [stride if gap == 1 else 1 for stride, gap in zip(strides, dilations, strict=True)]
+
+    def term(*indices: Index) -> Expr:
+        *steps, k = indices
+        cell, seen, in_filter, in_input = [], [], [], []
+        for axis, step in enumerate(steps):
+            place, stride = places[axis] + pads[axis][0], strides[axis]
+            cell.append(place % skips[axis] + step * skips[axis])
+            back = place - cell[-1] * dilations[axis]
+            seen.append(
+                place // stride - step if skips[axis] == stride and dilations[axis] == 1 else back // stride
+            )
+            in_filter.append(within(cell[-1], window[axis]))
+            in_input += [within(seen[-1], sizes[axis]), *[within(back % stride, 1)] * (dilations[axis] > 1)]
+        source = channel // per_group * (taken // groups) + k
+        weight = guarded(in_filter, w[_in_filter(source, channel % per_group, cell, layout)])
+        return guarded([*in_input, *in_filter], x[join_layout(batch, source, seen, layout)]) * weight
+
+    y = total({**window_axes(list(map(ceil_div, window, skips))), "k": taken // groups}, term)
+    return activated(y + b[channel] if b else y, activation)
 
 
 def _finish(xp: Arrays, y: Array, bias: Array, layout: str, activation: str | None) -> Array:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from nnkit.ir import OPS, Node
 from nnkit.ir.value import emitter
-from nnkit.loops import Expr, Index, Operand
-from nnkit.shapes import Shape
+from nnkit.loops import Expr, Index, Operand, variable
+from nnkit.shapes import Shape, Size
 
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 
@@ -37,11 +37,26 @@ class Place(tuple[Index, ...]):
         return tuple(changed.get(axis, index) for axis, index in enumerate(self))
 
 
+def axes_for(shape: Shape, names: Sequence[str] = ()) -> Place:
+    """A new variable for each axis. Rows are `i` and columns are `j`, unless there are better `names`."""
+    outer = "nh" if len(shape) <= 4 else _names("abcdefgh", len(shape) - 2)
+    return Place(list(map(variable, names or [*outer[: max(len(shape) - 2, 0)], "i", "j"], shape)), shape)
+
+
+def reduction_axes(sizes: Sequence[Size]) -> dict[str, Size]:
+    return dict(zip(_names("klmpqrst", len(sizes)), sizes, strict=True))
+
+
+def _names(letters: str, count: int) -> list[str]:
+    return [letters[place % len(letters)] * (1 + place // len(letters)) for place in range(count)]
+
+
 @dataclass(frozen=True)
 class Element:
     formula: Callable[..., Any]
-    """`formula(at, *operands, **attrs)` gives the element at a `Place`, or one for each output.
+    """`formula(at, *operands, **attrs)` gives the element at a `Place`.
 
+    An op with several outputs gives a function from an output's number to its element.
     `IN_PASSES`, it takes the output tensors in place of `at`, and gives the stages that fill them.
     """
     reads: str

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nnkit import loops
 from nnkit.errors import ShapeError
 from nnkit.ir import DTYPES, Array, DType, Type, Value, dtype_name, emit, is_float, is_integer
+from nnkit.loops import Expr, Operand, apply, number
 from nnkit.ops import contents
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import MOVES, each
 from nnkit.ops.define import common_dtype, core_op, float_dtype, per_element, unchanged
+from nnkit.ops.elements import IN_PLACE, VIEW, Place, element, pointwise
 from nnkit.shapes import broadcast_shapes
 
 
@@ -56,10 +60,58 @@ def _elementwise(name: str, infer: Callable[..., Type], symbolic: Any = None, do
     )
 
 
+def _rounding(name: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(name, x) if is_float(x.dtype) else x
+
+
+def _magnitude(x: Expr) -> Expr:
+    return abs(x) if is_float(x.dtype) else loops.where(x < 0, -x, x)
+
+
+def _sign(x: Expr) -> Expr:
+    return loops.where(x > 0, 1, loops.where(x < 0, -1, x + 0))
+
+
+def _safe_divisor(b: Expr) -> Expr:
+    """A CPU traps on a division by 0, and on that of the lowest integer by -1."""
+    return loops.where(b.equals(0) | b.equals(-1) if b.dtype.kind == "i" else b.equals(0), 1, b)
+
+
+def _remainder(a: Expr, b: Expr) -> Expr:
+    return apply("rem", a, b if is_float(b.dtype) else _safe_divisor(b))
+
+
+def _modulo(a: Expr, b: Expr) -> Expr:
+    rest = _remainder(a, b)
+    zero = loops.where(b < 0, -0.0, number(0, b.dtype))
+    return loops.where(rest.equals(0), zero, loops.where((rest < 0) ^ (b < 0), rest + b, rest))
+
+
+def _shift(name: str) -> Callable[[Expr, Expr], Expr]:
+    def shift(a: Expr, b: Expr) -> Expr:
+        width = 8 * a.dtype.itemsize
+        all_out = a >> width - 1 if name == "shift_right" and a.dtype.kind == "i" else 0
+        return loops.where((b >= 0) & (b < width), apply(name, a, b & width - 1), all_out)
+
+    return shift
+
+
+# For any other op of the library, the loop IR has an op of the same name and meaning.
+_NOT_INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
+    **{name: _rounding(name) for name in ("floor", "ceil", "round")},
+    **{name: _shift(name) for name in ("shift_left", "shift_right")},
+    "abs": _magnitude,
+    "sign": _sign,
+    "rem": _remainder,
+    "mod": _modulo,
+}
+
+
 def _from_library(
     name: str, function: str, infer: Callable[..., Type], doc: str, symbolic: Any = None
 ) -> None:
     _elementwise(name, infer, symbolic, doc)(lambda xp, *arrays: getattr(xp, function)(*arrays))
+    pointwise(name)(_NOT_INSTRUCTIONS.get(name, partial(apply, name)))
 
 
 for _name in ("exp", "expm1", "log", "log1p", "sqrt", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
@@ -98,10 +150,16 @@ def atan(xp: Arrays, x: Array) -> Array:
     return xp.arctan(x)
 
 
+pointwise("atan")(partial(apply, "atan"))
+
+
 @_elementwise("rsqrt", _of_floats)
 def rsqrt(xp: Arrays, x: Array) -> Array:
     """`1 / sqrt(x)`."""
     return xp.lax.rsqrt(x) if xp.lax else 1 / np.sqrt(xp.widen(x))
+
+
+pointwise("rsqrt")(lambda x: 1 / apply("sqrt", x))
 
 
 @_elementwise("div", _binary_numbers, contents.div)
@@ -110,6 +168,14 @@ def div(xp: Arrays, a: Array, b: Array) -> Array:
     if not is_integer(a.dtype):
         return _xla_divide(xp, a, b) if xp.lax else np.divide(a, b)
     return xp.lax.div(*xp.broadcast_arrays(a, b)) if xp.lax else (a - np.fmod(a, b)) // b
+
+
+@pointwise("div")
+def div_element(a: Expr, b: Expr) -> Expr:
+    if is_float(a.dtype):
+        return a / b
+    whole = a / _safe_divisor(b)
+    return loops.where(b.equals(0), 0, loops.where(b.equals(-1), -a, whole) if a.dtype.kind == "i" else whole)
 
 
 def _xla_divide(xp: Arrays, a: Array, b: Array) -> Array:
@@ -129,6 +195,18 @@ def power(xp: Arrays, a: Array, b: Array) -> Array:
     return xp.where((b < 0) & (xp.abs(a) != 1), 0, xp.power(a, xp.abs(b)))
 
 
+@pointwise("pow")
+def _power_element(a: Expr, b: Expr) -> Expr:
+    if b.op == "number" and b.number in (2, 3):
+        return a * a if b.number == 2 else a * a * a
+    if is_float(a.dtype):
+        return apply("pow", a, b)
+    result, square, count = number(1, a.dtype), a, _magnitude(b)
+    for bit in range(8 * a.dtype.itemsize):
+        result, square = loops.where((count >> bit & 1).equals(0), result, result * square), square * square
+    return loops.where((b < 0) & ~_magnitude(a).equals(1), 0, result)
+
+
 def _where_type(condition: Value, yes: Value, no: Value) -> Type:
     if condition.dtype != bool:
         raise ShapeError(f"the condition must hold booleans, not {dtype_name(condition.dtype)}")
@@ -139,6 +217,9 @@ def _where_type(condition: Value, yes: Value, no: Value) -> Type:
 def where(xp: Arrays, condition: Array, yes: Array, no: Array) -> Array:
     """`yes` where the condition holds, else `no`."""
     return xp.where(condition, yes, no)
+
+
+pointwise("where")(loops.where)
 
 
 def _clip_type(x: Value, *, low: float | None = None, high: float | None = None) -> Type:
@@ -155,6 +236,12 @@ def clip(xp: Arrays, x: Array, *, low: float | None, high: float | None) -> Arra
     return x if high is None else xp.minimum(x, np.asarray(high, x.dtype))
 
 
+@pointwise("clip")
+def _clip_element(x: Expr, *, low: float | None, high: float | None) -> Expr:
+    x = x if low is None else apply("maximum", x, low)
+    return x if high is None else apply("minimum", x, high)
+
+
 def _cast_type(x: Value, *, dtype: DType) -> Type:
     return Type(dtype, x.shape)
 
@@ -165,6 +252,9 @@ def cast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
     if is_float(x.dtype) and is_integer(dtype) and dtype.itemsize < 4:
         x = x.astype(np.int32)  # alone, XLA would saturate where C wraps around
     return (x.real if x.dtype.kind == "c" and dtype.kind in "fiu" else x).astype(dtype)
+
+
+pointwise("cast")(Expr.cast)
 
 
 def _bitcast_type(x: Value, *, dtype: DType) -> Type:
@@ -179,6 +269,11 @@ def bitcast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
     return x.view(dtype)
 
 
+@element("bitcast", IN_PLACE)
+def _bitcast_element(at: Place, x: Operand, *, dtype: DType) -> Expr:
+    return x[at].cast(dtype) if "b" in (x.dtype.kind, dtype.kind) else x[at].cast(x.dtype).bitcast(dtype)
+
+
 @core_op("identity", "movement", unchanged, symbolic=MOVES, any_rank=True)
 def identity(xp: Arrays, x: Array) -> Array:
     """The input under another name."""
@@ -189,3 +284,7 @@ def identity(xp: Arrays, x: Array) -> Array:
 def stop_gradient(xp: Arrays, x: Array) -> Array:
     """The input, with a derivative of 0 under `nk.to_jax`."""
     return xp.lax.stop_gradient(x) if xp.lax else x
+
+
+for _name in ("identity", "stop_gradient"):
+    element(_name, VIEW, moves_to=lambda at: at)(lambda at, x: x[at])

@@ -14,11 +14,14 @@ import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.ir import DTYPES, OPS, Array, DType, Type, Value, dtype_name, emit, is_integer
+from nnkit.loops import Expr, Operand
+from nnkit.loops.values import I64
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.build import cast, constant
 from nnkit.ops.contents import static
 from nnkit.ops.conv import conv
 from nnkit.ops.define import core_op, per_element, require_rank
+from nnkit.ops.elements import IN_PLACE, Place, element, on_elements
 from nnkit.ops.linear import matmul
 from nnkit.ops.movement import pad
 from nnkit.ops.windows import LAST, taps
@@ -78,6 +81,17 @@ def requantize(
     multiplier, up, away = factors.astype(np.int64)
     x = shift_ties_away(shift_ties_up((x.astype(np.int64) - input_zero) * multiplier, up), away)
     return xp.clip(x + output_zero, *_range(dtype, bounds)).astype(dtype)
+
+
+@element("requantize", IN_PLACE)
+def _requantize_element(
+    at: Place, x: Operand, factors: Operand, *, dtype: DType, input_zero: int, output_zero: int, bounds: Any
+) -> Expr:
+    multiplier, up, away = (factors[row, *at[-1:][: len(factors.shape) - 1]].cast(I64) for row in range(3))
+    y = shift_ties_up((x[at].cast(I64) - input_zero) * multiplier, up)
+    y = shift_ties_up(y - ((y < 0) & (away > 0)).cast(I64), away)
+    low, high = _range(dtype, bounds)
+    return on_elements("clip", y + output_zero, low=low, high=high).cast(dtype)
 
 
 def exact_products(

@@ -9,15 +9,35 @@ import numpy as np
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Array, DType, Type, Value, current_builder, dtype_name, is_integer
+from nnkit.loops import (
+    At,
+    Expr,
+    Operand,
+    Stage,
+    Tensor,
+    Write,
+    all_of,
+    apply,
+    checked,
+    guarded,
+    position,
+    read_index,
+    variables_in,
+    where,
+    within,
+)
+from nnkit.loops.values import I64
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import elements
 from nnkit.ops.define import common_dtype, core_op, require_choice, require_rank
+from nnkit.ops.elements import IN_PASSES, ONCE, Place, axes_for, element
 from nnkit.shapes import Dim, Size, at_least, known, require_at_least, require_same_shape
 
 REFUSED_INDEX = -(2**31)
 """What a lowering puts in place of a negative index, where its op allows none."""
 _LOOKBACK = 64  # nodes; a missed demand is still checked at each call
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_COMBINING_OPS = {"max": "maximum", "min": "minimum"}
 
 
 def _require_indices(indices: Value) -> None:
@@ -45,6 +65,23 @@ def checked_indices(xp: Arrays, indices: Array, size: int) -> Array:
     indices = xp.where(indices < 0, indices + size, indices)
     # JAX would drop the gradient of a bad index, and with it the NaN that `nk.to_jax` marks the fault with.
     return xp.where(fits, indices, 0) if xp.lax else indices
+
+
+def _looked_up(x: Operand | Tensor, at: Sequence[Any]) -> tuple[At, list[Expr]]:
+    """A place in `x` of which some indices are values, and what must hold for it to lie inside."""
+    place, fits = list(at), []
+    for axis, index in enumerate(at):
+        if isinstance(index, Expr):
+            whole = index.cast(I64)
+            from_front = where(whole < 0, whole + position(x.shape[axis]), whole)
+            place[axis] = read_index(whole if index.dtype.kind == "u" else from_front)
+            fits.append(within(place[axis], x.shape[axis]))
+    return tuple(place), fits
+
+
+def _picked(x: Operand, at: Sequence[Any]) -> Expr:
+    place, fits = _looked_up(x, at)
+    return checked(all_of(fits), guarded(fits, x[place]))
 
 
 def _gather_type(x: Value, indices: Value, *, axis: int) -> Type:
@@ -102,6 +139,12 @@ def gather(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
     return xp.take(x, indices, axis)
 
 
+@element("gather", ONCE)
+def _gather_element(at: Place, x: Operand, indices: Operand, *, axis: int) -> Expr:
+    end = axis + len(indices.shape)
+    return _picked(x, (*at[:axis], indices[at[axis:end]], *at[end:]))
+
+
 def _gather_elements_type(x: Value, indices: Value, *, axis: int) -> Type:
     _require_indices(indices)
     require_rank(indices, "the indices", x.rank, x.rank)
@@ -121,6 +164,11 @@ def _element_index(xp: Arrays, x: Array, indices: Array, axis: int) -> tuple[Arr
 def gather_elements(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
     """One element of `x` per index, like `numpy.take_along_axis`."""
     return _read(xp, x, _element_index(xp, x, indices, axis))
+
+
+@element("gather_elements", ONCE)
+def _gather_elements_element(at: Place, x: Operand, indices: Operand, *, axis: int) -> Expr:
+    return _picked(x, at.along((axis, indices[at])))
 
 
 def _gather_nd_type(x: Value, indices: Value, *, batch_dims: int = 0) -> Type:
@@ -145,6 +193,17 @@ def _nd_index(xp: Arrays, x: Array, indices: Array, batch_dims: int) -> tuple[Ar
 def gather_nd(xp: Arrays, x: Array, indices: Array, *, batch_dims: int) -> Array:
     """Slices of `x` at the coordinates in the last axis of `indices`, after `batch_dims` shared axes."""
     return _read(xp, x, _nd_index(xp, x, indices, batch_dims))
+
+
+def _coordinates(at: Place, indices: Operand, batch_dims: int = 0) -> tuple[Any, ...]:
+    *outer, depth = indices.shape
+    given = (indices[*at[: len(outer)], axis] for axis in range(depth))  # type: ignore[arg-type]
+    return (*at[:batch_dims], *given, *at[len(outer) :])
+
+
+@element("gather_nd", ONCE)
+def _gather_nd_element(at: Place, x: Operand, indices: Operand, *, batch_dims: int) -> Expr:
+    return _picked(x, _coordinates(at, indices, batch_dims))
 
 
 def _read(xp: Arrays, x: Array, index: tuple[Array, ...]) -> Array:
@@ -173,6 +232,14 @@ def scatter_elements(
     return _write(xp, x, _element_index(xp, x, indices, axis), updates, combine)
 
 
+@element("scatter_elements", IN_PASSES)
+def _scatter_elements_passes(
+    outputs: Sequence[Tensor], x: Operand, indices: Operand, updates: Operand, *, axis: int, combine: str
+) -> list[Stage]:
+    at = axes_for(updates.shape)
+    return _scattered(outputs[0], x, at, at.along((axis, indices[at])), updates, combine, at[axis : axis + 1])
+
+
 def _scatter_nd_type(x: Value, indices: Value, updates: Value, *, combine: str = "set") -> Type:
     return _scatter_type(x, _gather_nd_type(x, indices), updates, combine)
 
@@ -181,6 +248,33 @@ def _scatter_nd_type(x: Value, indices: Value, updates: Value, *, combine: str =
 def scatter_nd(xp: Arrays, x: Array, indices: Array, updates: Array, *, combine: str) -> Array:
     """`x` with updates where `gather_nd` would read. `combine` is set, add, mul, max or min."""
     return _write(xp, x, _nd_index(xp, x, indices, 0), updates, combine)
+
+
+@element("scatter_nd", IN_PASSES)
+def _scatter_nd_passes(
+    outputs: Sequence[Tensor], x: Operand, indices: Operand, updates: Operand, *, combine: str
+) -> list[Stage]:
+    at = axes_for(updates.shape)
+    return _scattered(
+        outputs[0], x, at, _coordinates(at, indices), updates, combine, at[: len(indices.shape) - 1]
+    )
+
+
+def _scattered(
+    y: Tensor, x: Operand, at: Place, to: Any, updates: Operand, combine: str, ordered: At
+) -> list[Stage]:
+    """Copy `x`, then update it. Steps along the `ordered` axes may hit the same element."""
+    everywhere, (place, fits) = axes_for(x.shape), _looked_up(y, to)
+    new = (
+        updates[at]
+        if combine == "set"
+        else apply(_COMBINING_OPS.get(combine, combine), y.load(place), updates[at])
+    )
+    guard = checked(all_of(fits), all_of(fits))
+    return [
+        Stage(variables_in(everywhere), (Write(y, everywhere, x[everywhere]),)),
+        Stage(variables_in(at), (Write(y, place, new),), (guard,), variables_in(ordered)),
+    ]
 
 
 def _write(xp: Arrays, x: Array, index: tuple[Array, ...], updates: Array, combine: str) -> Array:

@@ -11,10 +11,12 @@ import numpy as np
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Array, Node, Type, Value, emit, is_integer
-from nnkit.ops.activations import activate, emit_activation, require_activation
+from nnkit.loops import Expr, Index, Operand, stored, stretched, total, where
+from nnkit.ops.activations import activate, activated, emit_activation, require_activation
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, float_dtype, require_rank
-from nnkit.ops.norms import softmax
+from nnkit.ops.elements import OFTEN, Place, element, reduction_axes
+from nnkit.ops.norms import softmax, softmax_of
 from nnkit.shapes import Size, broadcast_shapes, product, require_equal
 
 
@@ -44,6 +46,15 @@ def matmul(xp: Arrays, a: Array, b: Array) -> Array:
     return np.matmul(a, b)
 
 
+@element("matmul", OFTEN)
+def _matmul_element(at: Place, a: Operand, b: Operand) -> Expr:
+    has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+    count = len(at) - has_rows - has_columns
+    left, right = (stretched(x.shape[:-2], at[:count], at.shape[:count]) for x in (a, b))
+    row, column = at[count : count + has_rows], at[count + has_rows :]
+    return total({"k": a.shape[-1]}, lambda k: a[*left, *row, k] * b[*right, k, *column])
+
+
 def _magnitude(x: Array) -> int:
     return max(int(x.max()), -int(x.min()))
 
@@ -68,6 +79,13 @@ def linear(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str |
     """`activation(x @ w + b)`, for `w` of shape [in, out]. The bias may be left out."""
     y = matmul(xp, x, w)
     return activate(xp, y if b is None else y + b, activation)
+
+
+@element("linear", OFTEN)
+def _linear_element(at: Place, x: Operand, w: Operand, b: Operand | None = None, *, activation: Any) -> Expr:
+    *rows, j = at
+    y = total({"k": w.shape[0]}, lambda k: x[*rows, k] * w[k, j])
+    return activated(y + b[j] if b else y, activation)
 
 
 def _einsum_sizes(operands: tuple[Value, ...], equation: str) -> dict[str, Size]:
@@ -100,6 +118,29 @@ def einsum(xp: Arrays, *operands: Array, equation: str) -> Array:
     if xp.lax:
         return xp.einsum(equation, *operands, optimize=True, precision=xp.precision(operands[0]))
     return np.einsum(equation, *map(xp.widen, operands), optimize=True)
+
+
+def _too_many_factors(node: Node) -> str | None:
+    return "one nest of loops would do far more work than pairs of products" if len(node.inputs) > 2 else None
+
+
+@element("einsum", OFTEN, objects=_too_many_factors)
+def _einsum_element(at: Place, a: Operand, b: Operand | None = None, *, equation: str) -> Expr:
+    terms, _, result = equation.partition("->")
+    factors = list(zip(terms.split(","), (a, b) if b else (a,), strict=True))
+    sizes = {
+        letter: n
+        for term, x in factors
+        for letter, n in zip(term, x.shape, strict=True)
+        if letter not in result
+    }
+
+    def term(*summed: Index) -> Expr:
+        index = dict(zip((*result, *sizes), (*at, *summed), strict=True))
+        first, *second = (x[[index[letter] for letter in letters]] for letters, x in factors)
+        return first * second[0] if second else first
+
+    return total(reduction_axes(list(sizes.values())), term)
 
 
 def _attention_type(
@@ -165,3 +206,30 @@ def attention(
     weights = softmax(xp, scores, axis=-1)
     weights = xp.where(xp.isnan(weights), 0, weights) if zero_nans else weights
     return multiply(xp, weights.astype(v.dtype), v)
+
+
+@element("attention", OFTEN)
+def _attention_element(
+    at: Place, q: Operand, k: Operand, v: Operand, mask: Operand | None = None, *, scale: float, fill: float,
+    zero_nans: bool,
+) -> Expr:  # fmt: skip
+    (*batch, i, j), keys = at, v.shape[-2]
+
+    def row(x: Operand, index: Index, count: Size) -> tuple[Index, ...]:
+        return stretched(x.shape[:-1], (*batch, index), (*at.shape[:-2], count))
+
+    def score(key: Index) -> Expr:
+        dot = total({"d": q.shape[-1]}, lambda d: q[*row(q, i, at.shape[-2]), d] * k[*row(k, key, keys), d])
+        dot = dot if scale == 1 else dot * scale
+        if mask is None:
+            return dot
+        given = mask.broadcast((*batch, i, key), (*at.shape[:-1], keys))
+        return where(given, dot, fill) if mask.dtype == bool else dot + given
+
+    def weight(key: Index) -> Expr:
+        share = shares(key)
+        return where(share.equals(share), share, 0) if zero_nans else share
+
+    shares = softmax_of(stored("scores", {"key": keys}, score), keys, precise=False)
+    weights = stored("weights", {"k": keys}, weight)
+    return total({"t": keys}, lambda t: weights(t) * v[*row(v, t, keys), j])

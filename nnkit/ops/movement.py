@@ -10,9 +10,27 @@ import numpy as np
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Array, Type, Value
+from nnkit.loops import (
+    At,
+    Expr,
+    Index,
+    Operand,
+    Stage,
+    Tensor,
+    Write,
+    clamped,
+    extreme,
+    flattened,
+    guarded,
+    number,
+    unflattened,
+    variables_in,
+    within,
+)
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import MOVES
 from nnkit.ops.define import common_dtype, core_op, require_choice, require_distinct
+from nnkit.ops.elements import IN_PASSES, VIEW, Place, axes_for, element
 from nnkit.shapes import (
     Pads,
     Shape,
@@ -57,6 +75,15 @@ def reshape(xp: Arrays, x: Array, *, shape: Shape) -> Array:
     return xp.reshape(x, shape)
 
 
+def _reshaped(at: Place, *, shape: Shape) -> At:
+    return unflattened(flattened(at, at.shape), shape)
+
+
+@element("reshape", VIEW, moves_to=_reshaped)
+def _reshape_element(at: Place, x: Operand, **_: Any) -> Expr:
+    return x[_reshaped(at, shape=x.shape)]
+
+
 def _transpose_type(x: Value, *, perm: Sequence[int]) -> Type:
     if sorted(perm) != list(range(x.rank)):
         raise ShapeError(f"perm must name each of the {x.rank} axes once, but is {list(perm)}")
@@ -67,6 +94,11 @@ def _transpose_type(x: Value, *, perm: Sequence[int]) -> Type:
 def transpose(xp: Arrays, x: Array, *, perm: Sequence[int]) -> Array:
     """Axis `i` of the result is axis `perm[i]` of the input."""
     return xp.transpose(x, perm)
+
+
+@element("transpose", VIEW, moves_to=lambda at, *, perm: [at[axis] for axis in perm])
+def _transpose_element(at: Place, x: Operand, *, perm: Sequence[int]) -> Expr:
+    return x[[at[perm.index(axis)] for axis in range(len(perm))]]
 
 
 def _broadcast_type(x: Value, *, shape: Shape) -> Type:
@@ -85,6 +117,11 @@ def broadcast(xp: Arrays, x: Array, *, shape: Shape) -> Array:
     return xp.broadcast_to(x, shape)
 
 
+@element("broadcast", VIEW)
+def _broadcast_element(at: Place, x: Operand, **_: Any) -> Expr:
+    return x.broadcast(at, at.shape)
+
+
 def _tile_type(x: Value, *, repeats: Shape) -> Type:
     if len(require_sizes(repeats)) != x.rank:
         raise ShapeError(f"there must be one repeat count for each of the {x.rank} axes, not {len(repeats)}")
@@ -95,6 +132,11 @@ def _tile_type(x: Value, *, repeats: Shape) -> Type:
 def tile(xp: Arrays, x: Array, *, repeats: Shape) -> Array:
     """The whole input, repeated along each axis."""
     return xp.tile(x, repeats)
+
+
+@element("tile", VIEW)
+def _tile_element(at: Place, x: Operand, **_: Any) -> Expr:
+    return x[[index % size for index, size in zip(at, x.shape, strict=True)]]
 
 
 def _slice_type(x: Value, *, axes: Sequence[int], starts: Any, stops: Any, steps: Sequence[int]) -> Type:
@@ -112,6 +154,14 @@ def take_slice(xp: Arrays, x: Array, *, axes: Sequence[int], starts: Any, stops:
     """Python's `[start:stop:step]` on each of `axes`, with its None, negative indices and clamping."""
     spans = dict(zip(axes, map(slice, starts, stops, steps), strict=True))
     return x[(*(spans.get(axis, slice(None)) for axis in range(x.ndim)), ...)]
+
+
+@element("slice", VIEW)
+def _slice_element(at: Place, x: Operand, *, axes: Any, starts: Any, stops: Any, steps: Any) -> Expr:
+    spans = zip(axes, starts, stops, steps, strict=True)
+    return x[
+        at.along(*((axis, slice_span(x.shape[axis], *span)[0] + at[axis] * span[2]) for axis, *span in spans))
+    ]
 
 
 def _concat_type(first: Value, *rest: Value, axis: int) -> Type:
@@ -134,6 +184,18 @@ def concat(xp: Arrays, *parts: Array, axis: int) -> Array:
     return xp.concatenate(parts, axis)
 
 
+@element("concat", IN_PASSES)
+def _concat_passes(outputs: Sequence[Tensor], *parts: Operand, axis: int) -> list[Stage]:
+    passes, start = [], 0
+    for part in parts:
+        at = axes_for(part.shape)
+        passes.append(
+            Stage(variables_in(at), (Write(outputs[0], at.along((axis, at[axis] + start)), part[at]),))
+        )
+        start += part.shape[axis]  # type: ignore[assignment]
+    return passes
+
+
 def _split_type(x: Value, *, axis: int, sizes: Shape) -> list[Type]:
     require_equal(sum(require_sizes(sizes)), x.shape[axis], "the parts must add up to the axis that is split")
     return [Type(x.dtype, with_size(x.shape, axis, size)) for size in sizes]
@@ -143,6 +205,11 @@ def _split_type(x: Value, *, axis: int, sizes: Shape) -> list[Type]:
 def split(xp: Arrays, x: Array, *, axis: int, sizes: Sequence[int]) -> tuple[Array, ...]:
     """Cuts an axis into parts of the given sizes, one output each."""
     return tuple(xp.split(x, list(itertools.accumulate(sizes[:-1])), axis))
+
+
+@element("split", VIEW)
+def _split_element(at: Place, x: Operand, *, axis: int, sizes: Shape) -> Callable[[int], Expr]:
+    return lambda part: x[at.along((axis, at[axis] + sum(sizes[:part])))]
 
 
 def _pad_type(x: Value, *, pads: Pads, mode: str = "constant", value: float = 0) -> Type:
@@ -173,3 +240,27 @@ def pad(xp: Arrays, x: Array, *, pads: Any, mode: str = "constant", value: float
     if mode == "constant":
         return crop(xp.pad(x, grow, constant_values=np.asarray(value).astype(x.dtype)))
     return xp.pad(crop(x), grow, mode=mode)
+
+
+@element("pad", VIEW)
+def _pad_element(at: Place, x: Operand, *, pads: Pads, mode: str, value: float) -> Expr:
+    inside = [index - before for index, (before, _) in zip(at, pads, strict=True)]
+    grown = [axis for axis, pad in enumerate(pads) if not all(same(maximum(amount, 0), 0) for amount in pad)]
+    if mode == "constant":
+        return guarded(
+            [within(inside[axis], x.shape[axis]) for axis in grown], x[inside], number(value, x.dtype)
+        )
+    for axis in grown:
+        first, cut = (maximum(-amount, 0) for amount in pads[axis])
+        inside[axis] = first + _folded(inside[axis] - first, x.shape[axis] - first - cut, mode)
+    return x[inside]
+
+
+def _folded(index: Index, size: Size, mode: str) -> Index:
+    """The cell that an index beyond either end copies."""
+    if mode == "edge":
+        return clamped(index, 0, size - 1)
+    if mode == "wrap":
+        return index % size
+    period = 2 * size - 2 * (mode == "reflect")
+    return extreme("min", index % period, period - (mode == "symmetric") - index % period)

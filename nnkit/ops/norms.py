@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.ir import DTYPES, Array, Type, Value, emit
+from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, total
+from nnkit.loops.values import F64
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype, per_element, require_distinct, require_rank
-from nnkit.ops.reductions import reduce_max, reduce_mean
-from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
+from nnkit.ops.elements import IN_PLACE, ONCE, Place, element, reduction_axes
+from nnkit.ops.reductions import mean_of, reduce_max, reduce_mean, summed
+from nnkit.shapes import Size, broadcast_shapes, require_equal, require_same_shape
 
 
 def _softmax_type(x: Value, *, axis: int) -> Type:
@@ -41,6 +45,18 @@ def softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
     return powers / xp.sum(powers, axis=axis, keepdims=True)
 
 
+def softmax_of(row: Callable[[Index], Expr], size: Size, precise: bool = True) -> Callable[[Index], Expr]:
+    top = stored("top", {}, lambda: reduced("maximum", {"k": size}, row))
+    powers = stored("powers", {"k": size}, lambda k: apply("exp", row(k) - top()))
+    whole = stored("whole", {}, lambda: (summed if precise else total)({"k": size}, powers))
+    return lambda k: powers(k) / whole()
+
+
+@element("softmax", ONCE)
+def _softmax_element(at: Place, x: Operand, *, axis: int) -> Expr:
+    return softmax_of(lambda k: x[at.along((axis, k))], x.shape[axis])(at[axis])
+
+
 def _log_softmax_parts(x: Value, *, axis: int) -> Any:
     x = x - emit("reduce_max", x, axes=(axis,), keepdims=True)
     return x - emit("log", emit("reduce_sum", emit("exp", x), axes=(axis,), keepdims=True))
@@ -54,6 +70,16 @@ def log_softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
     is_top = x == 0
     rest = xp.sum(xp.exp(x) - is_top, axis=axis, keepdims=True)
     return x - xp.log1p(rest + (xp.sum(is_top, axis=axis, keepdims=True, dtype=x.dtype) - 1))
+
+
+@element("log_softmax", ONCE)
+def _log_softmax_element(at: Place, x: Operand, *, axis: int) -> Expr:
+    def power(k: Index) -> Expr:  # in float64, the sum keeps what small terms add to the maximum's 1
+        return apply("exp", x[at.along((axis, k))] - top()).cast(F64)
+
+    row = {"k": x.shape[axis]}
+    top = stored("top", {}, lambda: reduced("maximum", row, lambda k: x[at.along((axis, k))]))
+    return x[at] - top() - stored("log_sum", {}, lambda: apply("log", total(row, power)).cast(top().dtype))()
 
 
 def _norm_type(
@@ -102,6 +128,30 @@ def layer_norm(xp: Arrays, x: Array, *affine: Array, axes: Any, epsilon: float) 
     return rms_norm(xp, x - reduce_mean(xp, x, axes=axes, keepdims=True), *affine, axes=axes, epsilon=epsilon)
 
 
+def _norm_element(
+    centred: bool, at: Place, x: Operand, scale: Operand | None = None, bias: Operand | None = None, *,
+    axes: Sequence[int], epsilon: float,
+) -> Expr:  # fmt: skip
+    def cell(*inner: Index) -> Expr:
+        return x[at.along(*zip(sorted(axes), inner, strict=True))]
+
+    def square(*inner: Index) -> Expr:
+        return centre(cell(*inner)) * centre(cell(*inner))
+
+    def centre(value: Expr) -> Expr:
+        return value - mean() if centred else value
+
+    row = reduction_axes([x.shape[axis] for axis in sorted(axes)])
+    mean = stored("mean", {}, lambda: mean_of(row, cell))
+    y = centre(x[at]) * stored("factor", {}, lambda: 1 / apply("sqrt", mean_of(row, square) + epsilon))()
+    y = y * scale.broadcast(at, at.shape) if scale else y
+    return y + bias.broadcast(at, at.shape) if bias else y
+
+
+element("rms_norm", ONCE)(partial(_norm_element, False))
+element("layer_norm", ONCE)(partial(_norm_element, True))
+
+
 def _batch_norm_type(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, axis: int, epsilon: float = 1e-5
 ) -> Type:
@@ -123,3 +173,9 @@ def batch_norm(xp: Arrays, x: Array, *vectors: Array, axis: int, epsilon: float)
     trailing = (np.newaxis,) * (x.ndim - axis - 1)
     scale, bias, mean, variance = (xp.widen(vector)[(slice(None), *trailing)] for vector in vectors)
     return (xp.widen(x) - mean) * (scale / xp.sqrt(variance + epsilon)) + bias
+
+
+@element("batch_norm", IN_PLACE)
+def _batch_norm_element(at: Place, x: Operand, *vectors: Operand, axis: int, epsilon: float) -> Expr:
+    scale, bias, mean, variance = (vector[at[axis]] for vector in vectors)
+    return (x[at] - mean) * (scale / apply("sqrt", variance + epsilon)) + bias

@@ -10,12 +10,23 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import Array, Node, Type, Value
+from nnkit.loops import Expr, Operand, clamped, neutral, position, reduced
+from nnkit.loops.values import computed_in
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype
+from nnkit.ops.elements import OFTEN, Place, element
 from nnkit.ops.elementwise import div
 from nnkit.ops.movement import pad
-from nnkit.ops.reductions import lowest_value
-from nnkit.ops.windows import FIRST, join_layout, require_windows, split_layout, taps
+from nnkit.ops.reductions import lowest_value, summed
+from nnkit.ops.windows import (
+    FIRST,
+    join_layout,
+    require_windows,
+    split_layout,
+    taps,
+    window_axes,
+    window_cell,
+)
 from nnkit.shapes import Pads, Size, window_count
 
 
@@ -44,6 +55,14 @@ def max_pool(xp: Arrays, x: Array, **attrs: Any) -> Array:
     return _slide(xp, x, xp.lax.max if xp.lax else np.maximum, lowest_value(x.dtype), **attrs)
 
 
+@element("max_pool", OFTEN)
+def _max_pool_element(at: Place, x: Operand, *, window: Any, **attrs: Any) -> Expr:
+    channel, lowest = split_layout(at, attrs["layout"])[1], neutral("maximum", computed_in(x.dtype))
+    return reduced(
+        "maximum", window_axes(window), lambda *cell: window_cell(x, at, channel, cell, lowest, **attrs)
+    )
+
+
 def _avg_pool_type(
     x: Value,
     *,
@@ -70,6 +89,20 @@ def avg_pool(xp: Arrays, x: Array, *, counted_pads: Any, **attrs: Any) -> Array:
     )
     attrs["pads"] = [(a - c, b - d) for (a, b), (c, d) in zip(attrs["pads"], counted, strict=True)]
     return div(xp, total, _slide(Arrays(), cells, np.add, 0, **attrs))
+
+
+@element("avg_pool", OFTEN)
+def _avg_pool_element(at: Place, x: Operand, *, window: Any, counted_pads: Any, **attrs: Any) -> Expr:
+    (_, channel, places), sizes = split_layout(at, attrs["layout"]), split_layout(x.shape, attrs["layout"])[2]
+    counts = []
+    for axis, (before, after) in enumerate(counted_pads or [(0, 0)] * len(window)):
+        start, gap = places[axis] * attrs["strides"][axis] - attrs["pads"][axis][0], attrs["dilations"][axis]
+        first, last = (
+            clamped((end - start + gap - 1) // gap, 0, window[axis]) for end in (-before, sizes[axis] + after)
+        )
+        counts.append(position(last - first).cast(computed_in(x.dtype)))
+    total = summed(window_axes(window), lambda *cell: window_cell(x, at, channel, cell, **attrs))
+    return total / functools.reduce(Expr.__mul__, counts)
 
 
 def _slide(

@@ -8,8 +8,11 @@ import numpy as np
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Array, Type, Value, dtype_name, emit, is_integer
+from nnkit.loops import Expr, Operand, apply
+from nnkit.loops.values import I32, computed_in
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, float_dtype, per_element, require_rank
+from nnkit.ops.elements import IN_PLACE, Place, element, on_elements
 from nnkit.ops.elementwise import div
 from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
 
@@ -63,6 +66,19 @@ def quantize(xp: Arrays, x: Array, scale: Array, zero_point: Array, *, axis: int
     return xp.where(xp.isnan(steps), codes.min, steps).astype(zero_point.dtype)
 
 
+def _parameters_at(at: Place, axis: int | None, *parameters: Operand) -> list[Expr]:
+    return [each.broadcast(at, at.shape) if axis is None else each[at[axis]] for each in parameters]
+
+
+@element("quantize", IN_PLACE)
+def _quantize_element(
+    at: Place, x: Operand, scale: Operand, zero_point: Operand, *, axis: int | None
+) -> Expr:
+    (step, zero), codes = _parameters_at(at, axis, scale, zero_point), np.iinfo(zero_point.dtype)
+    steps = apply("round", (x[at] / step).rounded(x.dtype)) + zero.cast(step.dtype)
+    return on_elements("clip", steps, low=codes.min, high=codes.max).cast(zero_point.dtype)
+
+
 def _dequantize_type(x: Value, scale: Value, zero_point: Value, *, axis: int | None = None) -> Type:
     common_dtype(x, zero_point)
     _require_parameters(x, scale, zero_point, axis)
@@ -80,3 +96,11 @@ def dequantize(xp: Arrays, x: Array, scale: Array, zero_point: Array, *, axis: i
     """`(x - zero_point) * scale`, in the scale's dtype."""
     scale, zero_point = _along(x, axis, xp.widen(scale), zero_point)
     return (x.astype(np.int32) - zero_point.astype(np.int32)).astype(scale.dtype) * scale
+
+
+@element("dequantize", IN_PLACE)
+def _dequantize_element(
+    at: Place, x: Operand, scale: Operand, zero_point: Operand, *, axis: int | None
+) -> Expr:
+    step, zero = _parameters_at(at, axis, scale, zero_point)
+    return (x[at].cast(I32) - zero.cast(I32)).cast(computed_in(scale.dtype)) * step

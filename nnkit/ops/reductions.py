@@ -4,17 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nnkit.ir import DTYPES, Array, DType, Node, Type, Value, is_float
+from nnkit import loops
+from nnkit.ir import DTYPES, Array, DType, Node, Type, Value, is_float, is_integer
+from nnkit.loops import (
+    Expr,
+    Index,
+    Operand,
+    Stage,
+    Tensor,
+    Write,
+    apply,
+    guarded,
+    position,
+    read_index,
+    reduced,
+    stored,
+    variables_in,
+    within,
+)
+from nnkit.loops.values import F32, F64, I32, I64
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import elements
 from nnkit.ops.define import core_op, require_choice, require_distinct
-from nnkit.ops.elementwise import div
+from nnkit.ops.elements import IN_PASSES, ONCE, Place, axes_for, element, reduction_axes
+from nnkit.ops.elementwise import div, div_element
 from nnkit.ops.movement import with_size
-from nnkit.shapes import Dim, Size, require_at_least
+from nnkit.shapes import Dim, Size, product, require_at_least
+
+_SHORT_SUM = 4096
+_MOST_PICKS = 256
 
 
 def lowest_value(dtype: DType) -> Any:
@@ -78,6 +101,44 @@ def reduce_min(xp: Arrays, x: Array, *, axes: Sequence[int], keepdims: bool) -> 
     return xp.min(x, axis=axes, keepdims=keepdims, initial=None if x.size else highest_value(x.dtype))
 
 
+def summed(axes: Mapping[str, Size], term: Callable[..., Expr]) -> Expr:
+    """A running sum in float32 drifts as it grows, so one that may be long is kept in float64."""
+    whole, count = loops.total(axes, term), product(axes.values())
+    if whole.dtype != F32 or (isinstance(count, int) and count <= _SHORT_SUM):
+        return whole
+    return loops.total(axes, lambda *at: term(*at).cast(F64)).cast(F32)
+
+
+def mean_of(axes: Mapping[str, Size], term: Callable[..., Expr]) -> Expr:
+    def widened(*at: Index) -> Expr:
+        value = term(*at)
+        return value if is_float(value.dtype) or value.dtype == np.uint64 else value.cast(I64)
+
+    whole = summed(axes, widened)
+    return div_element(whole, position(product(axes.values())).cast(whole.dtype))
+
+
+def _across(at: Place, x: Operand, axes: Sequence[int], keepdims: bool) -> tuple[Any, Callable[..., Expr]]:
+    """The loops of a reduction, and the element that they visit."""
+    kept = [index for axis, index in enumerate(at) if not keepdims or axis not in axes]
+
+    def term(*inner: Index) -> Expr:
+        outside, inside = iter(kept), iter(inner)
+        return x[[next(inside if axis in axes else outside) for axis in range(len(x.shape))]]
+
+    return reduction_axes([x.shape[axis] for axis in sorted(axes)]), term
+
+
+for _name, _fold in {
+    "reduce_sum": summed,
+    "reduce_mean": mean_of,
+    "reduce_prod": partial(reduced, "mul"),
+    "reduce_max": partial(reduced, "maximum"),
+    "reduce_min": partial(reduced, "minimum"),
+}.items():
+    element(_name, ONCE)(lambda at, x, *, fold=_fold, **attrs: fold(*_across(at, x, **attrs)))
+
+
 def _arg_type(x: Value, *, axis: int, keepdims: bool = False) -> Type:
     require_at_least(x.shape[axis], 1, "the axis must have an element to choose")
     return Type(DTYPES["i64"], _reduce_type(x, axes=(axis,), keepdims=keepdims).shape)
@@ -105,6 +166,20 @@ def _first(xp: Arrays, x: Array, extreme: str, axis: int, keepdims: bool) -> Arr
     return xp.expand_dims(index, axis) if keepdims else index
 
 
+def _first_element(combine: str, at: Place, x: Operand, *, axis: int, keepdims: bool) -> Expr:
+    axes, term = _across(at, x, (axis,), keepdims)
+    extreme = stored("extreme", {}, lambda: reduced(combine, axes, term))
+
+    def candidate(k: Index) -> Expr:
+        return loops.where(term(k).equals(extreme()) | ~term(k).equals(term(k)), position(k), 2**63 - 1)
+
+    return reduced("minimum", {"l": x.shape[axis]}, candidate)
+
+
+element("argmax", ONCE)(partial(_first_element, "maximum"))
+element("argmin", ONCE)(partial(_first_element, "minimum"))
+
+
 def _cumulative_type(x: Value, *, axis: int, combine: str = "add", reverse: bool = False) -> Type:
     require_choice(combine, "combine", ("add", "mul"))
     return x.type
@@ -116,6 +191,22 @@ def cumulative(xp: Arrays, x: Array, *, axis: int, combine: str, reverse: bool) 
     running = xp.cumsum if combine == "add" else xp.cumprod
     x = xp.widen(x)
     return xp.flip(running(xp.flip(x, axis), axis), axis) if reverse else running(x, axis)
+
+
+def _rounds_each_step(node: Node) -> str | None:
+    is_narrow = is_float(node.output.dtype) and node.output.dtype.itemsize < 4
+    return "a running result in 16 bits would lose precision" if is_narrow else None
+
+
+@element("cumulative", IN_PASSES, objects=_rounds_each_step)
+def _cumulative_pass(
+    outputs: Sequence[Tensor], x: Operand, *, axis: int, combine: str, reverse: bool
+) -> list[Stage]:
+    (y,), axes, size = outputs, axes_for(x.shape), x.shape[axis]
+    step, started = axes[axis], within(axes[axis] - 1, size)
+    here, before = (axes.along((axis, size - 1 - index if reverse else index)) for index in (step, step - 1))
+    value = loops.where(started, apply(combine, guarded([started], y.load(before)), x[here]), x[here])
+    return [Stage(variables_in(axes), (Write(y, here, value),), ordered=variables_in([step]))]
 
 
 def _top_k_type(
@@ -145,3 +236,44 @@ def top_k(
         order = xp.argsort(keys, axis=axis, stable=True)
     order = order[(slice(None),) * axis + (slice(k),)]
     return xp.take_along_axis(x, order, axis), order
+
+
+def _needs_a_sort(node: Node) -> str | None:
+    if node.inputs[0].dtype.itemsize > 4:
+        return "it ranks a number and its index as one 64-bit key, so the number may have 32 bits"
+    is_few = isinstance(node.attrs["k"], int) and node.attrs["k"] <= _MOST_PICKS
+    return (
+        None
+        if is_few
+        else f"it looks for one element at a time, and for more than {_MOST_PICKS} a sort is faster"
+    )
+
+
+@element("top_k", IN_PASSES, objects=_needs_a_sort)
+def _top_k_pass(
+    outputs: Sequence[Tensor], x: Operand, *, k: int, axis: int, largest: bool, total_order: bool = False
+) -> list[Stage]:
+    """Each place takes the best of the keys that are worse than the one before it."""
+    (values, indices), at = outputs, axes_for(outputs[0].shape)
+
+    def key(index: Index) -> Expr:
+        rank = x[at.along((axis, index))]
+        if not is_integer(rank.dtype):
+            rank = rank.cast(F32)
+            bits = (
+                rank.bitcast(I32)
+                if total_order
+                else loops.where(rank.equals(rank), (rank + 0).bitcast(I32), 2**31 - 1)
+            )
+            rank = loops.where(bits < 0, bits ^ 2**31 - 1, bits)
+        rank = rank.cast(I64) - (2**31 if rank.dtype.kind == "u" else 0)
+        return (rank if largest else ~rank) << 32 | position(2**32 - 1 - index)
+
+    started = within(at[axis] - 1, k)
+    limit = guarded([started], key(read_index(indices.load(at.along((axis, at[axis] - 1))))))
+    best = reduced(
+        "maximum", {"k": x.shape[axis]}, lambda i: loops.where(~started | (key(i) < limit), key(i), -(2**63))
+    )
+    found = ~best & 2**32 - 1
+    writes = Write(values, at, x[at.along((axis, read_index(found)))]), Write(indices, at, found)
+    return [Stage(variables_in(at), writes, ordered=variables_in([at[axis]]))]

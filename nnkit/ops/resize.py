@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, Type, Value, is_float
+from nnkit.ir import Array, Node, Type, Value, is_float
+from nnkit.loops import Expr, Index, Operand, apply, number, read_index, table, total, where
+from nnkit.loops.values import BOOL, F32, I32, computed_in
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, per_element, require_choice, require_distinct
+from nnkit.ops.elements import OFTEN, Place, element, on_elements, reduction_axes
 from nnkit.ops.movement import require_sizes
-from nnkit.shapes import Shape, at_least, equal, require
+from nnkit.shapes import Dim, Shape, Size, at_least, equal, evaluate, require
 
 _COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners",
@@ -89,6 +93,68 @@ def resize(
     if x.dtype != dtype and not is_float(dtype):
         x = xp.clip(xp.round(x), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return xp.where(missed, np.asarray(fill).astype(x.dtype), x) if missed.any() else x
+
+
+def _window_varies(node: Node) -> str | None:
+    sizes = (*node.attrs["sizes"], *(node.inputs[0].shape[axis] for axis in node.attrs["axes"]))
+    varies = node.attrs["antialias"] and not node.attrs["scales"] and Dim in map(type, sizes)
+    return "the number of cells that it blends changes with the sizes" if varies else None
+
+
+@element("resize", OFTEN, objects=_window_varies)
+def _resize_element(
+    at: Place, x: Operand, *, axes: Any, sizes: Any, scales: Any, region: Any, fill: float, **attrs: Any
+) -> Expr:
+    """The host works out where each axis is sampled, just as for arrays."""
+    real = computed_in(x.dtype) if is_float(x.dtype) else F32
+    tables = [
+        _tables(
+            axis, x.shape[axis], sizes[i], scales and scales[i], region[i] if region else (0, 1), real, attrs
+        )
+        for i, axis in enumerate(axes)
+    ]
+
+    def sample(*taps: Index) -> Expr:
+        found = zip(axes, tables, taps, strict=True)
+        return x[at.along(*((axis, read_index(cells[tap, at[axis]])) for axis, (cells, *_), tap in found))]
+
+    def term(*taps: Index) -> Expr:
+        shares = [
+            weights[tap, at[axis]] for axis, (_, weights, _), tap in zip(axes, tables, taps, strict=True)
+        ]
+        return sample(*taps).cast(real) * math.prod(shares[1:], start=shares[0])
+
+    if attrs["mode"] == "nearest" or not axes:
+        y = sample(*[0] * len(axes))  # type: ignore[list-item]
+    else:
+        y = total(reduction_axes([cells.shape[0] for cells, *_ in tables]), term)
+        if not is_float(x.dtype):
+            y = on_elements("clip", apply("round", y), low=np.iinfo(x.dtype).min, high=np.iinfo(x.dtype).max)
+    for axis, (*_, missed) in zip(axes, tables, strict=True):
+        y = (
+            where(missed[at[axis]], number(fill, y.dtype), y)
+            if attrs["coordinates"] == "tf_crop_and_resize"
+            else y
+        )
+    return y
+
+
+def _tables(axis: int, old: Size, new: Size, scale: Any, span: Any, real: Any, attrs: Any) -> list[Operand]:
+    """The cells and weights of each tap, and which samples fall outside."""
+
+    def column(part: int, sizes: Mapping[str, int]) -> Array:
+        before, after = evaluate(old, sizes), evaluate(new, sizes)
+        if not after:
+            return np.zeros(0)
+        at = sample_positions(before, after, scale or after / before, span, **attrs)
+        return (*sample_taps(at, before, scale or after / before, **attrs), (at < 0) | (at > before - 1))[
+            part
+        ]
+
+    shrinks = attrs["antialias"] and new != 0
+    taps = len(sample_taps(np.zeros(1), 1, (scale or new / old) if shrinks else 1, **attrs)[0])  # type: ignore[operator]
+    kinds = ("cells", I32, (taps, new)), ("weights", real, (taps, new)), ("missed", BOOL, (new,))
+    return [table(f"{name}{axis}", *kind, partial(column, part)) for part, (name, *kind) in enumerate(kinds)]
 
 
 def sample_positions(

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.errors import InputError
-from nnkit.ir import DTYPES, Array, DType, Type, Value, data_symbol, is_integer
+from nnkit.ir import DTYPES, Array, DType, Type, Value, data_symbol, is_integer, map_leaves
+from nnkit.loops import Expr, Operand, number, position, table
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import packed
 from nnkit.ops.define import common_dtype, core_op, require_choice, require_rank
+from nnkit.ops.elements import VIEW, Place, element
 from nnkit.ops.movement import require_sizes
-from nnkit.shapes import Shape, Size
+from nnkit.shapes import Dim, Shape, Size, evaluate
 
 INT64 = DTYPES["i64"]
 
@@ -49,6 +52,20 @@ def _sizes_contents(values: Any, dtype: DType) -> Array:
     return np.array(values, object) if dtype.itemsize >= 4 and dtype.kind in "if" else None
 
 
+@element("sizes", VIEW)
+def _sizes_element(at: Place, *, values: Any, dtype: DType) -> Expr:
+    if not at:
+        return position(values).cast(dtype) if isinstance(values, Dim) else number(values, dtype)
+    return table("sizes", dtype, at.shape, lambda sizes: map_leaves(values, partial(evaluate, sizes=sizes)))[
+        at
+    ]
+
+
+@element("shape", VIEW)
+def _shape_element(at: Place, x: Operand, *, start: int, stop: int | None) -> Expr:
+    return _sizes_element(at, values=x.shape[start:stop], dtype=INT64)
+
+
 def _iota_type(*, size: Size, start: Size = 0, step: Size = 1, dtype: DType = INT64) -> Type:
     return Type(dtype, require_sizes((size,)))
 
@@ -57,6 +74,11 @@ def _iota_type(*, size: Size, start: Size = 0, step: Size = 1, dtype: DType = IN
 def iota(xp: Arrays, *, size: int, start: int, step: int, dtype: DType) -> Array:
     """`size` whole numbers from `start` on, `step` apart."""
     return (xp.arange(size) * step + start).astype(dtype)
+
+
+@element("iota", VIEW)
+def _iota_element(at: Place, *, start: Size, step: Size, dtype: DType, **_: Any) -> Expr:
+    return position(at[0] * step + start).cast(dtype)
 
 
 def _range_type(start: Value, stop: Value, step: Value) -> Type:

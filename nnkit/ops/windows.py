@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Value
+from nnkit.loops import Expr, Index, Operand, guarded, within
 from nnkit.ops.define import require_choice, require_rank
-from nnkit.shapes import Pads, require_at_least
+from nnkit.shapes import Pads, Size, require_at_least
 
 T = TypeVar("T")
 FIRST, LAST = "channels_first", "channels_last"
@@ -71,3 +72,21 @@ def taps(
     for cell in itertools.product(*map(range, window)):
         axes = zip(cell, counts, strides, dilations, strict=True)
         yield cell, tuple(slice(i * gap, i * gap + (n - 1) * step + 1, step) for i, n, step, gap in axes)
+
+
+def window_axes(window: Sequence[Size]) -> dict[str, Size]:
+    """A loop for each axis of a window: `kh` and `kw` for an image."""
+    names = [f"k{letter}" for letter in "dhw"[3 - len(window) :]] if len(window) <= 3 else []
+    return dict(zip(names or [f"k{'_' * axis}w" for axis in range(len(window))], window, strict=True))
+
+
+def window_cell(
+    x: Operand, at: Sequence[Index], channel: Index, cell: Sequence[Index], padding: Expr | None = None, *,
+    strides: Any, pads: Any, dilations: Any, layout: str, **_: Any,
+) -> Expr:  # fmt: skip
+    """What one cell of the window sees, for the result `at`."""
+    (batch, _, places), sizes = split_layout(at, layout), split_layout(x.shape, layout)[2]
+    axes = zip(places, strides, cell, dilations, pads, strict=True)
+    seen = [place * stride + tap * gap - before for place, stride, tap, gap, (before, _) in axes]
+    guards = [within(i, size) for i, size, pad in zip(seen, sizes, pads, strict=True) if pad != (0, 0)]
+    return guarded(guards, x[join_layout(batch, channel, seen, layout)], padding)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from nnkit.backends import Backend, Context
 from nnkit.backends.function import NodeRunner
+from nnkit.backends.registry import default_backend
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node, find_op
 from nnkit.ir.collector import collector_paused
@@ -26,8 +28,8 @@ from nnkit.runtime.measure import Bench
 from nnkit.runtime.options import Options, require_choice, resolve_backends
 from nnkit.runtime.pin_keys import PinKeys
 from nnkit.runtime.pins import Pins
-from nnkit.runtime.placement import Candidates, Placement, Placements, place_manually
-from nnkit.runtime.planners import PLANNERS
+from nnkit.runtime.placement import Candidates, NoBackendError, Placement, Placements, place_manually
+from nnkit.runtime.planners import PLANNERS, plan
 from nnkit.runtime.profile import Event, event
 from nnkit.runtime.program import Program
 from nnkit.runtime.targeting import retarget, settle
@@ -35,13 +37,15 @@ from nnkit.runtime.transfers import insert_transfers
 from nnkit.runtime.tuning import Tuner
 
 SCHEDULERS = ("manual", "heft")
+MOST_THREADS = 1024
+_EXPECTED_SIZE = 128
 
 
 @collector_paused()
 def compile(
     graph: Graph,
     *,
-    backend: str | Backend | Sequence[str | Backend] = "xla",
+    backend: str | Backend | Sequence[str | Backend] | None = None,
     optimize: bool = True,
     passes: Any = None,
     skip: Iterable[Any] = (),
@@ -58,12 +62,23 @@ def compile(
     jit_after: int | None = None,
     mesh: Any = None,
     shard: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    schedules: Mapping[Any, Any] | None = None,
+    unfused: bool | Iterable[Any] = (),
 ) -> Program:
     """Optimise a graph, place its nodes on backends, and return a program to call.
 
-    `backend` lists `xla`, `numpy`, `opencl` or your own in order of preference, and `pin` maps nodes,
-    ops, scopes or groups to backends. `optimize=False` runs just the nodes given. See `docs/backends.md`.
+    `backend` lists `native`, `xla`, `numpy`, `opencl` or your own in order of preference. By default it is
+    `native`, with XLA for what that declines, or XLA alone where JAX has a GPU. `pin` maps nodes, ops, scopes
+    or groups to backends. `optimize=False` runs just the nodes given. `schedules` and `unfused` change
+    native kernels. See `docs/backends.md` and `docs/kernels.md`.
     """
+    if backend is None:
+        others = {name: given for name, given in locals().items() if name != "backend"}
+        first = "xla" if mesh is not None else default_backend()
+        with suppress(NoBackendError):  # XLA is left out while it is not needed, and JAX is not imported
+            return compile(backend=first, **others)
+        return compile(backend=[first, "xla", "numpy"], **others)
     graph = runnable(graph, "compile")
     require_choice("scheduler", scheduler, SCHEDULERS)
     require_choice("executor", executor, EXECUTORS)
@@ -79,7 +94,11 @@ def compile(
         raise InputError(f"costs= must be program.costs or the path of a saved table, not {costs!r:.60}.")
     if not isinstance(tune, bool | str | os.PathLike) or (tune and not optimize):
         raise InputError("tune= is True or the path of a cache, and needs optimize=True.")
-    backends, order, pins = resolve_backends(graph, backend, pin or {}, mesh, shard or {})
+    if not (threads is None or (type(threads) is int and 1 <= threads <= MOST_THREADS)):
+        raise InputError(f"threads= must be a whole number from 1 to {MOST_THREADS}, not {threads!r}.")
+    if not isinstance(schedules, Mapping | None):
+        raise InputError(f"schedules= must be a dict by node name, not {type(schedules).__name__}.")
+    backends, order, pins = resolve_backends(graph, backend, pin or {}, mesh, shard or {}, threads)
     target_rules = {name: each.rules(exact) if optimize else [] for name, each in backends.items()}
     chosen = [remove_stop_gradient, *presets.select(passes)] if optimize else []
     skipped = {rule.name for rule in presets.select(skip or [])}  # the backends' rules are registered by now
@@ -97,6 +116,7 @@ def compile(
         scheduler=scheduler,
         costs=costs if isinstance(costs, Costs | None) else Costs.load(costs),
         sizes=example_sizes(graph, sizes, batch=devices) if sizes or devices > 1 else {},
+        expected_sizes=cache(partial(_expected_sizes, graph, sizes)),
         executor=executor,
         planner=planner,
         exact=exact,
@@ -105,11 +125,26 @@ def compile(
         ops={node.op: op for node in graph.walk() if (op := find_op(node.op)) and not op.core},
     )
     if not tune:
-        return _compile(graph, options, strict=True)
+        return _with_choices(_compile(graph, options, strict=True), unfused, schedules or {})
     tuner = Tuner(tune, example_sizes(graph, sizes), partial(compile, backend="xla:cpu", optimize=False))
     steered = {name: tuner.steer(rules) for name, rules in options.target_rules.items()}
     program = _compile(graph, dataclasses.replace(options, target_rules=steered), strict=True)
     return dataclasses.replace(program, tuning=tuner.finish())
+
+
+def _with_choices(program: Program, unfused: Any, schedules: Mapping[Any, Any]) -> Program:
+    """Kernels are made when they are first needed, so these come in time."""
+    alone = program.kernels.unfused_nodes(unfused) if unfused is not None else set()
+    for context in program.contexts.values():
+        context.unfused.update(alone)
+    program.kernels.reschedule(schedules)
+    return program
+
+
+def _expected_sizes(graph: Graph, sizes: Mapping[str, int] | None) -> Mapping[str, int]:
+    with suppress(InputError):  # if the search finds none, a guess will do
+        return example_sizes(graph, sizes, other=_EXPECTED_SIZE)
+    return {}
 
 
 def _compile(source: Graph, options: Options, strict: bool = False) -> Program:
@@ -172,7 +207,12 @@ def _assemble(
 
 
 def _contexts(options: Options) -> dict[str, Context]:
-    shared: dict[str, Any] = {"warnings": set(), "uploads": options.uploads}
+    shared: dict[str, Any] = {
+        "warnings": set(),
+        "uploads": options.uploads,
+        "expected_sizes": options.expected_sizes,
+        "plan_memory": partial(plan, options.planner),
+    }
     return {
         name: Context(each, options.ops, options.exact, options.precision, options.jit_after, **shared)
         for name, each in options.backends.items()
@@ -183,6 +223,8 @@ def _trial(options: Options, graph: Graph, choice: Choice) -> Engine:
     """The graph with each node on the backend chosen for it, and only the backends' own rewrites."""
     options = dataclasses.replace(options, jit_after=1)
     candidates = Candidates(_contexts(options), options.order, Pins({}))
+    for context in candidates.contexts.values():
+        context.graph = graph
     placed = {node.name: Placement(node.name, backend, "") for node, backend in choice.items()}
     return _assemble(*retarget(graph, placed, options.target_rules), candidates, options)[0]
 

@@ -67,9 +67,16 @@ class Engine:
         self._idle: list[memory.Workspace] = []
 
     def run(
-        self, feeds: Sequence[Any], seed: int | None = None, watch: Callable[..., None] | None = None
+        self,
+        feeds: Sequence[Any],
+        seed: int | None = None,
+        watch: Callable[..., None] | None = None,
+        kernel_times: list[Any] | None = None,
     ) -> list[Array]:
-        """`watch(task, run)` stands in for `run(task)`, for whoever wants to time it."""
+        """`watch(task, run)` stands in for `run(task)`, for whoever wants to time it.
+
+        Native stages then add each kernel, its start and its seconds to `kernel_times`.
+        """
         arrays = [
             given if taker and taker.takes(given, value.dtype) else as_input(value, given)
             for value, taker, given in zip(self.graph.inputs, self._takers, feeds, strict=True)
@@ -81,10 +88,15 @@ class Engine:
             results = self.tasks[0].runner([arrays[index] for index in reads], setting.call)
             self.last_sizes = setting.call.sizes
             return [results[index] for index in writes]
-        return self._run_tasks(arrays, setting, seed, watch)
+        return self._run_tasks(arrays, setting, seed, watch, kernel_times)
 
     def _run_tasks(
-        self, arrays: Sequence[Array], setting: _Setting, seed: int | None, watch: Callable[..., None] | None
+        self,
+        arrays: Sequence[Array],
+        setting: _Setting,
+        seed: int | None,
+        watch: Callable[..., None] | None,
+        kernel_times: list[Any] | None,
     ) -> list[Array]:
         try:
             workspace = self._idle.pop()
@@ -95,6 +107,7 @@ class Engine:
             setting.call.given,
             Arrays(seed, self.ops),
             workspace.slots(setting.arenas),
+            kernel_times,
         )
         live = dict(zip(self._fed, arrays, strict=True))
         for key, backend in self._uploads.items():

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnkit.backends import Backend
 from nnkit.backends.function import at_sizes, detached
+from nnkit.backends.pieces import piece_of
 from nnkit.backends.structure import structure
 from nnkit.errors import NNKitError
 from nnkit.ir import Graph, Node
@@ -20,7 +21,6 @@ from nnkit.runtime.engine import Engine
 from nnkit.runtime.feeds import accept, generate
 from nnkit.runtime.heft import Choice, Forecast, favouring
 from nnkit.runtime.profile import time_tasks
-from nnkit.runtime.stages import piece_of
 from nnkit.shapes import symbol
 
 _WARM_UPS, _RUNS = 2, 5  # the first call compiles, and the second still touches new pages

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class Options:
     scheduler: str
     costs: Costs | None
     sizes: Mapping[str, int]
+    expected_sizes: Callable[[], Mapping[str, int]]
     executor: str
     planner: str
     exact: bool
@@ -44,7 +45,7 @@ def require_choice(option: str, choice: object, choices: Iterable[str]) -> None:
 
 
 def resolve_backends(
-    graph: Graph, backend: Any, pin: Any, mesh: Any, shard: Any
+    graph: Graph, backend: Any, pin: Any, mesh: Any, shard: Any, threads: int | None
 ) -> tuple[dict[str, Backend], tuple[str, ...], dict[Key, str]]:
     """The backends by name, the order of the list, and the name of each pin's backend."""
     backends: dict[str, Backend] = {}
@@ -64,7 +65,7 @@ def resolve_backends(
     def name_of(wanted: Any) -> str:
         if isinstance(wanted, str) and wanted in backends:
             return wanted
-        found = find_backend(wanted, tuple(backends))
+        found = find_backend(wanted, tuple(backends), threads)
         if backends.setdefault(found.name, found) is not found and wanted in listed:
             raise InputError(f"Two backends are called {found.name!r}. Give each its own name.")
         return found.name

@@ -70,6 +70,10 @@ class _NotPlaced(GraphError, KeyError):
     __str__ = GraphError.__str__  # KeyError would put the message in quotes
 
 
+class NoBackendError(UnsupportedError):
+    """Every backend of the list declines some node."""
+
+
 class Candidates:
     """The backends that a program may use: those of the list in order, and any others that pins name."""
 
@@ -110,7 +114,7 @@ class Candidates:
             declined[backend] = refusal
         reasons = "".join(f"\n  {name}: {why}" for name, why in declined.items())
         fix = "" if "xla" in self.order else f"\nAdd one to fall back on: backend={[*self.order, 'xla']}."
-        raise UnsupportedError(f"No backend can run node {node.name!r} ({node.op}).{reasons}{fix}")
+        raise NoBackendError(f"No backend can run node {node.name!r} ({node.op}).{reasons}{fix}")
 
 
 def place_manually(graph: Graph, candidates: Candidates) -> dict[str, Placement]:

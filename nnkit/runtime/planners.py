@@ -52,8 +52,9 @@ PLANNERS: dict[str, Callable[[Sequence[Claim]], list[int]]] = {
 }
 
 
-def plan(planner: str, claims: Sequence[Claim]) -> list[int]:
+def plan(planner: str, given: Iterable[tuple[int, int, int]]) -> list[int]:
     """The planner's offsets. Comparing all that are alive takes quadratic time, so a crowd is set apart."""
+    claims = list(map(Claim._make, given))
     if planner == "bump":
         return bump(claims)
     crowd: set[int] = set()

@@ -6,9 +6,11 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from nnkit.formats.files import replacing
 from nnkit.ir import Array, Drawable, Graph, Node
@@ -20,7 +22,7 @@ from nnkit.runtime.stages import Stage, Task
 
 
 class Event(NamedTuple):
-    """One node or one jitted stage on the timeline. Times are seconds from the start of the call."""
+    """One node, one native kernel or one XLA stage on the timeline. Times are seconds from the start of the call."""
 
     name: str
     backend: str
@@ -33,7 +35,10 @@ class Event(NamedTuple):
 
 
 class NodeTime(NamedTuple):
-    """XLA fuses a stage's nodes, so their times are `estimated`: the stage's time, shared out by work."""
+    """XLA fuses a stage's nodes, so their times are `estimated`: the stage's time, shared out by work.
+
+    A native kernel's time is measured, and counts for the node that the kernel is named after.
+    """
 
     name: str
     op: str
@@ -42,6 +47,17 @@ class NodeTime(NamedTuple):
     flops: int
     bytes: int
     estimated: bool
+
+
+class KernelTime(NamedTuple):
+    """The median over the runs, and as its `spread` the distance between the quartiles."""
+
+    name: str
+    nodes: tuple[str, ...]
+    seconds: float
+    spread: float
+    flops: int
+    bytes: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +70,13 @@ class Profile(Drawable):
     events: tuple[Event, ...]
     nodes: Mapping[str, NodeTime]
     predicted: tuple[Event, ...] = ()
+    kernels: Mapping[str, KernelTime] = field(default_factory=dict)
+    _measure_roof: Callable[[], Any] | None = None
+
+    @property
+    def roof(self) -> Any:
+        """If there are native kernels: the `flops` and `bytes` a second that this machine can do, measured once."""
+        return self._measure_roof and self._measure_roof()
 
     @property
     def predicted_seconds(self) -> float | None:
@@ -106,8 +129,11 @@ class Profile(Drawable):
             lines.append(f"  {self.stages[name] * 1e3:10.3f} ms  {name}")
         lines.append("Slowest nodes (~ marks a share of a fused stage):")
         for node in slowest(self):
-            mark = "~" if node.estimated else " "
-            lines.append(f" {mark}{node.seconds * 1e3:10.3f} ms  {node.name} ({node.op}) on {node.backend}")
+            mark, kernel = "~" if node.estimated else " ", self.kernels.get(node.name)
+            spread = f", ± {kernel.spread * 500:.3f} ms" if kernel else ""
+            lines.append(
+                f" {mark}{node.seconds * 1e3:10.3f} ms  {node.name} ({node.op}) on {node.backend}{spread}"
+            )
         return "\n".join(lines)
 
 
@@ -124,7 +150,7 @@ def slowest(profile: Profile, most: int = 10) -> list[NodeTime]:
 
 
 def time_tasks(
-    engine: Engine, arrays: Sequence[Array], seed: int | None
+    engine: Engine, arrays: Sequence[Array], seed: int | None, kernel_times: list[Any] | None = None
 ) -> tuple[float, list[tuple[Task, float, float]]]:
     """The time of one call, and each task with its start and duration."""
     spans = []
@@ -136,8 +162,11 @@ def time_tasks(
         spans.append((task, begun - started, time.perf_counter() - begun))
 
     started = time.perf_counter()
-    engine.run(arrays, seed, watch)
-    return time.perf_counter() - started, spans
+    engine.run(arrays, seed, watch, kernel_times)
+    seconds = time.perf_counter() - started
+    if kernel_times:
+        kernel_times[:] = [(kernel, start - started, duration) for kernel, start, duration in kernel_times]
+    return seconds, spans
 
 
 def event(
@@ -163,17 +192,66 @@ def profile(
 ) -> Profile:
     """The run of median length, after one that compiles and warms up."""
     engine.run(arrays, 0)
-    seconds, spans = sorted((time_tasks(engine, arrays, 0) for _ in range(runs)), key=lambda r: r[0])[
-        runs // 2
-    ]
-    sizes, events, nodes = dict(engine.last_sizes), [], {}
-    for task, start, duration in sorted(spans, key=lambda span: span[1]):
-        events.append(
-            event(task.name, task.backend, stages[task].name, start, duration, task.piece.nodes, sizes)
-        )
-        shares = {node: max(work(node, sizes), 1) for node in task.piece.nodes}
+    timed = sorted((_timed_call(engine, arrays) for _ in range(runs)), key=lambda call: call[0])
+    seconds, spans = timed[runs // 2]
+    sizes, events, nodes, kernels = dict(engine.last_sizes), [], {}, {}
+    samples: dict[Any, list[float]] = {}
+    for _, kernel, _, duration in (span for _, others in timed for span in others):
+        samples.setdefault(kernel, []).append(duration)
+    for task, kernel, start, duration in sorted(spans, key=lambda span: span[2]):
+        own = kernel.nodes if kernel else task.piece.nodes
+        made = event((kernel or task).name, task.backend, stages[task].name, start, duration, own, sizes)
+        shares = {node: max(work(node, sizes), 1) for node in own}
+        if kernel:
+            made = made._replace(bytes=_bytes_of(kernel, sizes))
+            shares = {node: node.name == kernel.name for node in own}
+            low, median, high = np.quantile(samples[kernel], [0.25, 0.5, 0.75]).tolist()
+            kernels[_free_name(kernel.name, kernels)] = KernelTime(
+                kernel.name, made.nodes, median, high - low, made.flops, made.bytes
+            )
+        events.append(made)
         per_work = duration / sum(shares.values())
         for node, share in shares.items():
-            figures = number(flops(node), sizes), moved_bytes(node, sizes), len(shares) > 1
-            nodes[node.name] = NodeTime(node.name, node.op, task.backend, share * per_work, *figures)
-    return Profile(engine.graph, seconds, sizes, tuple(events), nodes, predict(sizes))
+            figures = number(flops(node), sizes), moved_bytes(node, sizes), not kernel and len(shares) > 1
+            before = nodes[node.name].seconds if node.name in nodes else 0
+            nodes[node.name] = NodeTime(node.name, node.op, task.backend, before + share * per_work, *figures)
+    for task, node in ((task, node) for task in engine.tasks for node in task.piece.nodes):
+        nodes.setdefault(node.name, NodeTime(node.name, node.op, task.backend, 0.0, 0, 0, False))
+    measure = next(
+        (getattr(engine.backends[task.backend], "roof") for task, kernel, *_ in spans if kernel), None
+    )  # noqa: B009
+    return Profile(engine.graph, seconds, sizes, tuple(events), nodes, predict(sizes), kernels, measure)
+
+
+def _timed_call(
+    engine: Engine, arrays: Sequence[Array]
+) -> tuple[float, list[tuple[Task, Any, float, float]]]:
+    """As `time_tasks`, but with the kernels of a native stage in its place."""
+    spans: list[tuple[Task, Any, float, float]] = []
+    kernel_times: list[Any] = []
+    seconds, tasks = time_tasks(engine, arrays, 0, kernel_times)
+    homes = {kernel: task for task, *_ in tasks for kernel in getattr(task.runner, "kernels", ())}
+    spans += [(homes[k], k, start, duration) for k, start, duration in kernel_times if k in homes]
+    split = {task for task, *_ in spans}
+    return seconds, spans + [
+        (task, None, start, duration) for task, start, duration in tasks if task not in split
+    ]
+
+
+def _bytes_of(kernel: Any, sizes: Mapping[str, int]) -> int:
+    """What it reads and writes in memory. Of a table that it picks from, it reads no more than it writes."""
+    moved = {value: number(value.size, sizes) * value.dtype.itemsize for value in kernel.memory.values()}
+    written = sum(
+        size for value, size in moved.items() if any(value in node.outputs for node in kernel.nodes)
+    )
+    picks = any(
+        node.op.startswith("gather") or node.op == "slice"
+        for node in kernel.nodes
+        if node.name == kernel.name
+    )
+    return sum(min(size, written) if picks else size for size in moved.values())
+
+
+def _free_name(name: str, taken: Mapping[str, Any]) -> str:
+    """Each part of a split that must be copied has a kernel of its own."""
+    return _free_name(f"{name}'", taken) if name in taken else name

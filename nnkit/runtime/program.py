@@ -18,6 +18,7 @@ from nnkit.ir.cut import cut
 from nnkit.runtime import feeds as feeding
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.engine import Engine
+from nnkit.runtime.kernels import Kernels
 from nnkit.runtime.memory import MemoryPlan
 from nnkit.runtime.placement import Placements
 from nnkit.runtime.profile import Event, Profile, profile
@@ -88,6 +89,11 @@ class Program(Drawable):
     def stages(self) -> tuple[Stage, ...]:
         return tuple(dict.fromkeys(self._stage_of.values()))
 
+    @cached_property
+    def kernels(self) -> Kernels:
+        """The native backend's nests of loops."""
+        return Kernels(self._engine, self.placement)
+
     @property
     def memory(self) -> MemoryPlan:
         """The plan at the sizes of the last call, or at example sizes before any."""
@@ -107,9 +113,11 @@ class Program(Drawable):
 
     def source(self, node: str | Node, /, **sizes: int) -> str | None:
         """The kernel's source for a node, the StableHLO of its stage on XLA, or None if there is neither."""
+        if node in self.kernels:
+            return self.kernels[node].source
         name = self.placement[node].node
         task = next(task for task in self._engine.tasks if any(n.name == name for n in task.piece.nodes))
-        if task.jitted:
+        if hasattr(task.runner, "lowered"):
             return self._stage_of[task].stablehlo(**sizes)
         if isinstance(task.runner, NodeRunner):
             return getattr(task.runner.configured(self._sizes(sizes)).function, "source", None)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from nnkit.backends import Context, Runner
+from nnkit.backends.pieces import piece_of
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Drawable, Graph, Node, Value
 from nnkit.runtime.placement import Placement
@@ -39,7 +40,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stage(Drawable):
-    """Nodes that run one after another on one backend. On XLA they are compiled together."""
+    """Nodes that run one after another on one backend. If they are `jitted`, they are compiled together."""
 
     name: str
     backend: str
@@ -51,7 +52,7 @@ class Stage(Drawable):
     _sizes: Callable[[Mapping[str, int]], Mapping[str, int]]
 
     def stablehlo(self, **sizes: int) -> str:
-        """What XLA is given: at these sizes, else at those of the last call."""
+        """What XLA is given, or would be for a native stage: at these sizes, else at those of the last call."""
         return str(self._jit().lowered(self._sizes(sizes)).as_text())
 
     def hlo(self, **sizes: int) -> str:
@@ -61,7 +62,7 @@ class Stage(Drawable):
     def _jit(self) -> Any:
         if not self.jitted:
             raise UnsupportedError(f"{self.name} runs node by node on {self.backend}, so it has no HLO.")
-        return self._runner
+        return getattr(self._runner, "on_xla", self._runner)
 
     def __repr__(self) -> str:
         how = "jitted" if self.jitted else "node by node"
@@ -102,17 +103,6 @@ def make_tasks(
             )
             tasks.update(dict.fromkeys(members, task))
     return list(dict.fromkeys(tasks.values()))
-
-
-def piece_of(graph: Graph, nodes: Sequence[Node], name: str, every_output: bool = False) -> Graph:
-    """Some nodes as a graph, whose ends are the values that cross its border."""
-    members, written = set(nodes), [value for node in nodes for value in node.outputs]
-    inside = set(written)
-    inputs = {v: None for node in nodes for v in node.inputs if not v.is_constant and v not in inside}
-    if not every_output:
-        returned = set(graph.outputs)
-        written = [v for v in written if v in returned or not members.issuperset(graph.consumers(v))]
-    return Graph(name, tuple(inputs), tuple(nodes), tuple(written))
 
 
 def _few_stages(

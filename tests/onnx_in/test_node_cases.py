@@ -40,10 +40,10 @@ def outcomes(cases, backend):
     return passed, refused, failed
 
 
-@pytest.mark.parametrize("backend", ["numpy", "xla"])
+@pytest.mark.parametrize("backend", ["numpy", "native", "xla"])
 def test_cases_on_standard_tensors(backend):
     cases = [case for _, case in sorted(node_cases().items()) if is_standard(case)]
-    cases = cases if backend == "numpy" or os.environ.get("NNKIT_ALL_CASES") else cases[::16]
+    cases = cases if backend != "xla" or os.environ.get("NNKIT_ALL_CASES") else cases[::16]
     passed, refused, failed = outcomes(cases, backend)
     assert failed == {}
     assert [

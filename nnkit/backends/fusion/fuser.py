@@ -115,7 +115,9 @@ class _Fuser:
             at, value = group.results[ready[0]]
             return self.add(group, node, node.output, self.moved(node, at), value)
         at = next((group.results[value][0] for value in ready if shape_of(value) == shape), None)
-        if at is None:
+        if at is None or any(
+            self.latest.get(value) is group for value in node.inputs if value in self.put_off
+        ):
             return "the input that is ready last comes in another shape"
         try:
             return self.add(group, node, node.output, at, self.formula(node, node.output, at, group))
@@ -173,7 +175,9 @@ class _Fuser:
         if source.role == CONSTANT and value.has_fixed_shape:
             return True
         place = flattened(indices, source.shape)
-        if any(term.op in ("div", "mod") for term in walk(place, guards)) or any(at[-1] in g.variables for g in guards):
+        if any(term.op in ("div", "mod") for term in walk(place, guards)) or any(
+            at[-1] in g.variables for g in guards
+        ):
             return False
         is_narrow = isinstance(shape[-1], int) and shape[-1] <= _FEW_CHANNELS
         return is_narrow or place.stride(at[-1]) == 1 or "layout" not in reader.attrs
@@ -196,7 +200,7 @@ class _Fuser:
     def formula(self, node: Node, output: Value, at: At, group: Group, wish: str = "") -> Expr:
         operands = self.operands(node, group, wish)
         value = ELEMENTS[node.op].formula(Place(at, shape_of(output)), *operands, **_attributes(node))
-        value = value if isinstance(value, Expr) else value[node.outputs.index(output)]
+        value = value if isinstance(value, Expr) else value(node.outputs.index(output))
         return value.rounded(output.dtype)  # type: ignore[no-any-return]
 
     def operands(self, node: Node, group: Group, wish: str = "") -> list[Operand]:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.ir import Array, Node, Value
-from nnkit.loops import Algorithm, At, Expr, Operand, Stage, Tensor, Write, number, variable, variables_in
+from nnkit.loops import Algorithm, At, Expr, Operand, Stage, Tensor, Write, number, variables_in
 from nnkit.loops.stages import CONSTANT, INPUT, OUTPUT, tensor
+from nnkit.ops.elements import axes_for
 from nnkit.ops.windows import join_layout
 from nnkit.shapes import Shape, simplified
 
@@ -82,16 +83,16 @@ def shape_of(value: Value) -> Shape:
 def memory_order(array: Array) -> tuple[int, ...]:
     """The axes from the slowest to the fastest. A constant that was transposed is read where it lies."""
     order = tuple(np.argsort([-stride for stride in array.strides], kind="stable").tolist())
-    return order if not array.flags.c_contiguous and array.transpose(order).flags.c_contiguous else tuple(range(array.ndim))
+    return (
+        order
+        if not array.flags.c_contiguous and array.transpose(order).flags.c_contiguous
+        else tuple(range(array.ndim))
+    )
 
 
 def axes_of(node: Node, shape: Shape) -> At:
     """A variable for each axis of a node's result."""
-    rank = len(shape)
-    if "layout" in node.attrs and 3 <= rank <= 5:
-        names: Sequence[str] = join_layout("n", "c", "dhw"[5 - rank :], node.attrs["layout"])
-    elif rank <= 4:
-        names = ("", "i", "ij", "nij", "nhij")[rank]
-    else:
-        names = [*(f"n{'_' * axis}" for axis in range(rank - 2)), "i", "j"]
-    return tuple(map(variable, names, shape))
+    is_image = "layout" in node.attrs and 3 <= len(shape) <= 5
+    return axes_for(
+        shape, join_layout("n", "c", "dhw"[5 - len(shape) :], node.attrs["layout"]) if is_image else ()
+    )

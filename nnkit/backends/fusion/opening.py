@@ -56,7 +56,9 @@ def opened(piece: Graph, ops: Mapping[str, Op], facts: Facts) -> dict[Node, Node
         results = (op.decompose or partial(_traced, op, builder))(*node.inputs, **node.attrs)
         for part in builder.nodes[start:]:
             add(part, whole)
-        for result, output in zip([results] if isinstance(results, Value) else results, node.outputs, strict=True):
+        for result, output in zip(
+            [results] if isinstance(results, Value) else results, node.outputs, strict=True
+        ):
             wholes[Node(builder.node_names.fresh(node.name), "identity", (result,), (output,))] = whole
 
     with builder:
@@ -81,7 +83,10 @@ def _traced(op: Op, builder: Builder, /, *inputs: Value, **attrs: Any) -> list[V
     sizes = {str(name): size for size, name in names.items()}
     for node in graph.nodes:
         operands = [values[value.name] for value in node.inputs]
-        attributes = {key: map_leaves(leaf, lambda x: substitute(x, sizes) if isinstance(x, Dim) else x) for key, leaf in node.attrs.items()}
+        attributes = {
+            key: map_leaves(leaf, lambda x: substitute(x, sizes) if isinstance(x, Dim) else x)
+            for key, leaf in node.attrs.items()
+        }
         made = emit(node.op, *operands, **attributes)
         values.update(zip(map(str, node.outputs), [made] if isinstance(made, Value) else made, strict=True))
     return [values[value.name] for value in graph.outputs]

@@ -16,7 +16,9 @@ from nnkit.shapes import product
 FAILED, ZEROS, FIRST_TENSOR = 0, 1, 2
 """Places among a call's addresses: a word that a failed check sets, and the middle of a run of zeros."""
 
-_ARGUMENTS, _ADDRESSES, _SCRATCH = (Register(f"%{name}", "ptr") for name in ("arguments", "addresses", "scratch"))
+_ARGUMENTS, _ADDRESSES, _SCRATCH = (
+    Register(f"%{name}", "ptr") for name in ("arguments", "addresses", "scratch")
+)
 
 
 class Addressing:
@@ -40,7 +42,11 @@ class Addressing:
 
     def divisor(self, size: Any) -> Register:
         """A division may be moved out of a loop that has no steps, so it must not be by 0."""
-        return self.code.intrinsic("smax", self.size(size), literal(1)) if type(size) is Argument else literal(size)
+        return (
+            self.code.intrinsic("smax", self.size(size), literal(1))
+            if type(size) is Argument
+            else literal(size)
+        )
 
     def integer(self, index: Index) -> Register:
         return self.total(self.summands(index.terms, index.constant))
@@ -101,13 +107,17 @@ class Addressing:
     def moved(self, pointer: Register, element: str, *summands: Register) -> Register:
         for step in summands:
             lanes = pointer.lanes or step.lanes
-            pointer = self.code.pure(f"getelementptr {element}, {pointer}, {step}", "ptr", lanes, pointer, step)
+            pointer = self.code.pure(
+                f"getelementptr {element}, {pointer}, {step}", "ptr", lanes, pointer, step
+            )
         return pointer
 
     def start(self, source: Tensor) -> Register:
         if source not in self.starts:
             if source.role == REGISTERS:
-                start = self.code.once(f"alloca [{product(source.shape)} x {_stored(source)}], align 64", "ptr")
+                start = self.code.once(
+                    f"alloca [{product(source.shape)} x {_stored(source)}], align 64", "ptr"
+                )
             elif source.role == LOCAL:
                 start = self.moved(_SCRATCH, "i8", self.size(source.source))
             else:
@@ -128,7 +138,9 @@ class Addressing:
         if not guards:
             return self.moved(self.start(source), element, *self.summands(terms, place.constant)), lanes
         holds = self.all_hold(guards)
-        free = {v: terms.pop(v) for v in free_variables(place, guards) if v in terms and self._is_inside(v, holds)}
+        free = {
+            v: terms.pop(v) for v in free_variables(place, guards) if v in terms and self._is_inside(v, holds)
+        }
         pointer = self.moved(self.start(source), element, *self.summands(terms, place.constant))
         pointer = self.code.select(holds, pointer, self.word(_ADDRESSES, literal(ZEROS), "ptr"))
         return self.moved(pointer, element, *self.summands(free, 0)), lanes
@@ -154,8 +166,12 @@ class Addressing:
         else:
             name, pointer, mask = self._masked(("load", "gather"), source, pointer, lanes, mask)
             lanes, zeros = mask.lanes, Register("zeroinitializer", element, mask.lanes)
-            text = code.declare(name, zeros.type, [pointer, literal(source.dtype.itemsize, "i32"), mask, zeros])
-        result = code.load(text, element, lanes, source, self.versions[source], *filter(None, [pointer, mask]))
+            text = code.declare(
+                name, zeros.type, [pointer, literal(source.dtype.itemsize, "i32"), mask, zeros]
+            )
+        result = code.load(
+            text, element, lanes, source, self.versions[source], *filter(None, [pointer, mask])
+        )
         return code.binary("icmp ne", result, literal(0, "i8"), "i1") if source.dtype.kind == "b" else result
 
     def store(self, target: Tensor, place: Index, value: Register, mask: Register | None) -> None:

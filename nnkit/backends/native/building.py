@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkit.backends.context import Context
 from nnkit.backends.fusion.group import memory_order
+from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.kernel import Kernel
 from nnkit.backends.native.plan import Launch, Steps, Workspace, allocated
-from nnkit.backends.native.pool import aligned, pool_of
+from nnkit.backends.native.pool import aligned
 from nnkit.backends.native.routine import LINE, routine_of
 from nnkit.ir import Array, Value
 from nnkit.loops import Loops, Tensor
@@ -44,8 +45,13 @@ def _launch(loops: Loops, held: Mapping[Tensor, Hashable]) -> Launch:
 
 
 def _constants(launches: Sequence[Launch]) -> dict[Any, Array]:
-    values = {held for launch in launches for held in launch.tensors if isinstance(held, Value) and held.is_constant}
-    return {value: np.require(value.data.transpose(memory_order(value.data)), requirements="C") for value in values}
+    values = {
+        held for launch in launches for held in launch.tensors if isinstance(held, Value) and held.is_constant
+    }
+    return {
+        value: np.require(value.data.transpose(memory_order(value.data)), requirements="C")
+        for value in values
+    }
 
 
 def _pack(jobs: Mapping[Any, tuple[Tensor, Launch]], context: Context) -> None:
@@ -55,12 +61,20 @@ def _pack(jobs: Mapping[Any, tuple[Tensor, Launch]], context: Context) -> None:
     backend: Any = context.backend
     sizes = [-(-math.prod(copy.shape) * copy.dtype.itemsize // LINE) * LINE for copy, _ in jobs.values()]
     block, starts = allocated(aligned, sum(sizes)), itertools.accumulate(sizes, initial=0)
-    copies = {key: np.ndarray(c.shape, c.dtype, block, at) for (key, (c, _)), at in zip(jobs.items(), starts, strict=False)}
+    copies = {
+        key: np.ndarray(c.shape, c.dtype, block, at)
+        for (key, (c, _)), at in zip(jobs.items(), starts, strict=False)
+    }
     launches = [launch for _, launch in jobs.values()]
-    steps = Steps(launches, (), {**_constants(launches), **copies}, backend.cpu, backend.threads)
-    plan, workspace, pool = steps.plan({}, context.plan_memory), Workspace(steps), pool_of(backend.threads)
-    workspace.follow(plan)
-    if plan.is_parallel:
-        pool.wake()
-    pool.run(plan.address, workspace.address, workspace.scratch)
+    prepared(launches, {**_constants(launches), **copies}, backend.cpu, backend.threads)()
     context.constants.update(copies)
+
+
+def prepared(
+    launches: Sequence[Launch], arrays: Mapping[Any, Array], cpu: Cpu, threads: int
+) -> Callable[[], None]:
+    """What runs launches of fixed sizes, all of whose tensors are among the arrays."""
+    steps = Steps(launches, (), arrays, cpu, threads)
+    plan, workspace = steps.plan({}, lambda claims: []), Workspace(steps)
+    workspace.follow(plan)
+    return workspace.run

@@ -117,7 +117,9 @@ class _Emitter:
                 return code.across(lanes, lambda a, b: self.combined(combine, value, a, b))
             case "checked", (condition, x):
                 failed = code.apply("not", condition.dtype, [self.value(condition)])
-                with code.branch(code.any_lane(code.binary("and", failed, self.mask) if self.mask else failed)):
+                with code.branch(
+                    code.any_lane(code.binary("and", failed, self.mask) if self.mask else failed)
+                ):
                     code.effect(f"store i64 1, {memory.address(FAILED)}")
                 return self.value(x)
         return code.apply(value.op, value.operands[-1].dtype, [self.value(x) for x in value.operands])

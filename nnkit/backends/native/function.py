@@ -58,9 +58,13 @@ class Function:
 
     def pure(self, text: str, element: str, lanes: int, *reads: Register) -> Register:
         """An instruction that has no effect and cannot trap, so that it may run as early as its operands allow."""
-        return self._known.get(text) or self._define(text, text, element, lanes, max([0, *(r.depth for r in reads)]))
+        return self._known.get(text) or self._define(
+            text, text, element, lanes, max([0, *(r.depth for r in reads)])
+        )
 
-    def load(self, text: str, element: str, lanes: int, source: Any, version: int, *reads: Register) -> Register:
+    def load(
+        self, text: str, element: str, lanes: int, source: Any, version: int, *reads: Register
+    ) -> Register:
         """A load leaves a loop only if it is sure to run, and the loop does not write its source."""
         depth, least = len(self._scopes) - 1, max(read.depth for read in reads)
         while depth > least and self._scopes[depth].always_runs and source not in self._scopes[depth].writes:
@@ -78,7 +82,9 @@ class Function:
 
     def declare(self, name: str, result: str, operands: Sequence[Register]) -> str:
         """The text of a call."""
-        self.declarations[f"declare {result} @{name}({', '.join(operand.type for operand in operands)})"] = None
+        self.declarations[f"declare {result} @{name}({', '.join(operand.type for operand in operands)})"] = (
+            None
+        )
         return f"call {result} @{name}({', '.join(map(str, operands))})"
 
     @contextmanager

@@ -25,7 +25,14 @@ _COMPARISONS = {
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
 }
-_INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint"}
+_INTRINSICS = {
+    "fma": "fmuladd",
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "round": "rint",
+}
 _ON_BOOLEANS = {"add": "or", "mul": "and"}
 _SUFFIXES = {"float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -56,7 +63,11 @@ class Instructions(Function):
             return self.binary("xor", x, literal(1 if dtype.kind == "b" else -1, x.element))
         if op == "neg":
             is_float = dtype.kind == "f"
-            return self.pure(f"fneg {x}", x.element, x.lanes, x) if is_float else self.binary("sub", literal(0, x.element), x)
+            return (
+                self.pure(f"fneg {x}", x.element, x.lanes, x)
+                if is_float
+                else self.binary("sub", literal(0, x.element), x)
+            )
         if op in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[op], *operands)
         return self.from_c_library(op + "f" * (dtype.itemsize == 4), self.aligned(*operands))
@@ -104,7 +115,9 @@ class Instructions(Function):
             negative = self.binary("fcmp olt", x, literal(0, x.element), "i1")
             whole = self.select(negative, self.convert("fptosi", x, "i64"), self.convert("fptoui", x, "i64"))
         else:
-            whole = self.convert("fptosi", x, "i64" if new.itemsize >= (4 if new.kind == "u" else 8) else "i32")
+            whole = self.convert(
+                "fptosi", x, "i64" if new.itemsize >= (4 if new.kind == "u" else 8) else "i32"
+            )
         # Out of range the result is arbitrary, as in C. Frozen, it is at least one number.
         return self.convert("trunc", self.pure(f"freeze {whole}", whole.element, x.lanes, whole), element)
 

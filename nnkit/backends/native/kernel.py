@@ -44,7 +44,9 @@ class Kernel(Drawable):
     @property
     def tensors(self) -> dict[str, Value]:
         """The value behind each name in the loops."""
-        return {each.name: self.memory[each] for each in self.schedule.algorithm.tensors if each in self.memory}
+        return {
+            each.name: self.memory[each] for each in self.schedule.algorithm.tensors if each in self.memory
+        }
 
     @cached_property
     def source(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from nnkit.backends.native import jit
 from nnkit.backends.native.addressing import FIRST_TENSOR, ZEROS
 from nnkit.backends.native.cpu import Cpu
-from nnkit.backends.native.pool import aligned
+from nnkit.backends.native.pool import aligned, pool_of
 from nnkit.backends.native.routine import LINE, Routine
 from nnkit.errors import InputError, LimitError
 from nnkit.ir import Array, Value
@@ -54,7 +54,12 @@ class Steps:
     """Launches in order. A call's addresses are those of the `ends`, the arena's values, the tables and the arrays."""
 
     def __init__(
-        self, launches: Sequence[Launch], ends: Sequence[Value], arrays: Mapping[Any, Array], cpu: Cpu, threads: int
+        self,
+        launches: Sequence[Launch],
+        ends: Sequence[Value],
+        arrays: Mapping[Any, Array],
+        cpu: Cpu,
+        threads: int,
     ) -> None:
         self.ends, self.arrays, self.threads = ends, arrays, threads
         self.code = jit.compiled([launch.routine.code for launch in launches], cpu)
@@ -91,7 +96,9 @@ class Steps:
         try:
             numbers[self._dim_places] = [evaluate(dim, sizes) for dim in self._dims]
         except ZeroDivisionError:
-            raise InputError(f"The model divides by a size that is 0 at {sizes}. Feed no empty input.") from None
+            raise InputError(
+                f"The model divides by a size that is 0 at {sizes}. Feed no empty input."
+            ) from None
         except OverflowError:
             raise _too_large(2**63) from None
         words = numbers[self._words]
@@ -122,7 +129,8 @@ class Workspace:
     """The memory of one call at a time. It only grows, so that later calls allocate nothing but their results."""
 
     def __init__(self, steps: Steps) -> None:
-        self.plan: Plan | None = None
+        self.steps = steps
+        self.plan: Any = None
         self.block = aligned(0)
         self._first = FIRST_TENSOR + len(steps.ends)
         later = [0] * (self._first + len(steps.lives) + len(steps.tables))
@@ -141,6 +149,13 @@ class Workspace:
         self.addresses[self._first : tables] = plan.offsets + start
         self.addresses[tables : tables + len(plan.tables)] = [table.ctypes.data for table in plan.tables]
         self.scratch, self.plan = start + plan.arena, plan
+
+    def run(self, ticks: int = 0) -> None:
+        """`ticks` is an address for the CPU's counter before each step and after the last."""
+        pool = pool_of(self.steps.threads)
+        if self.plan.is_parallel:
+            pool.wake()
+        pool.run(self.plan.address, self.address, self.scratch, ticks)
 
 
 def allocated(make: Callable[[Any], Array], size: Any) -> Array:

@@ -55,7 +55,9 @@ def tiles(vectors: Vectors) -> list[Tile]:
 def best_tile(rows: int, columns: int, lanes: int, vectors: Vectors) -> Tile:
     times = {tile: tile.time(max(rows, 1), max(columns, 1), lanes) for tile in tiles(vectors)}
     least = min(times.values())
-    return next(tile for tile, time in times.items() if time <= 1.015 * least)  # the fewer kinds, the less code
+    return next(
+        tile for tile, time in times.items() if time <= 1.015 * least
+    )  # the fewer kinds, the less code
 
 
 def product_in(schedule: Schedule, stage: Stage, target: Target) -> Product | None:
@@ -64,7 +66,9 @@ def product_in(schedule: Schedule, stage: Stage, target: Target) -> Product | No
     a, b = schedule.in_loops(stage.reduction.args[3]).operands
     loops = schedule.loops_of(stage)
     depth = [loop for loop in loops if schedule.is_reduced(loop, stage)]
-    one_sided = [loop for loop in loops if loop not in depth and (loop in a.variables) != (loop in b.variables)]
+    one_sided = [
+        loop for loop in loops if loop not in depth and (loop in a.variables) != (loop in b.variables)
+    ]
     if not one_sided:
         return None
     column = one_sided[-1]
@@ -74,7 +78,9 @@ def product_in(schedule: Schedule, stage: Stage, target: Target) -> Product | No
     if len({load.args[1] for load in loads}) != 1 or 2 * target.count([column.extent]) < target.lanes(stage):
         return None
     source = loads[0].args[1]
-    in_order = all(place.stride(column) == 1 for place in places(loads)) and not any(load.args[3] for load in loads)
+    in_order = all(place.stride(column) == 1 for place in places(loads)) and not any(
+        load.args[3] for load in loads
+    )
     if not (rows or in_order or source.role == CONSTANT):
         return None  # packing would cost more than the product
     batch = [loop for loop in loops if loop not in (*rows, column, *depth)]
@@ -87,7 +93,9 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     if not (product := product_in(schedule, stage, target)):
         return None
     lanes, column = target.lanes(stage), product.column.name
-    row_count, columns, steps = (target.count(v.extent for v in part) for part in (product.rows, [product.column], product.depth))
+    row_count, columns, steps = (
+        target.count(v.extent for v in part) for part in (product.rows, [product.column], product.depth)
+    )
     tile = tile or best_tile(row_count, columns, lanes, target.vectors)
     batch, depth = _names(product.batch), _names(product.depth)
     schedule, tile_loops = _in_vectors(schedule, column, tile, lanes)
@@ -99,7 +107,9 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     else:
         schedule, tiles_loop, row = _in_rows(schedule, product, tile, target)
         tile_loops.insert(0, row)
-        if is_small and row_count >= 16 * tile.rows:  # all of b stays in the cache, so each row is visited once
+        if (
+            is_small and row_count >= 16 * tile.rows
+        ):  # all of b stays in the cache, so each row is visited once
             outer, inner = [*batch, tiles_loop], [f"{column}0", *depth]
         else:  # each panel of b serves a block of rows
             blocks = math.ceil(row_count / _BLOCK_ROWS)
@@ -143,7 +153,9 @@ def schedule_of_rows(
 
 def _split_at_divisions(schedule: Schedule, stage: Stage) -> Schedule:
     """`c // 4` picks a conv's group, and `w % 2` a transposed conv's phase. Each part gets its own loop."""
-    divisions = (term for term in walk(stage.reduction) if isinstance(term, Index) and term.op in ("div", "mod"))
+    divisions = (
+        term for term in walk(stage.reduction) if isinstance(term, Index) and term.op in ("div", "mod")
+    )
     factors = {next(iter(d.variables)): d.args[1] for d in divisions if len(d.variables) == 1}
     for axis, factor in factors.items():
         if axis in stage.axes and isinstance(factor, int):
@@ -165,7 +177,9 @@ def _in_rows(schedule: Schedule, product: Product, tile: Tile, target: Target) -
         return schedule.split(last, tile.rows), f"{last}0", f"{last}1"
     merged, stage = schedule.merge("row", *names), schedule.algorithm.last
     loads = [term for term in walk(merged.in_loops(stage.reduction)) if term.op == "load"]
-    divides = any(term.op in ("div", "mod") for term in walk(*places(loads), *(load.args[3] for load in loads)))
+    divides = any(
+        term.op in ("div", "mod") for term in walk(*places(loads), *(load.args[3] for load in loads))
+    )
     width = max(target.count([product.rows[-1].extent]), 1)
     wasted = -width % tile.rows / width * target.count(loop.extent for loop in product.depth) * tile.cycles
     if not divides or wasted > 12 * tile.rows:

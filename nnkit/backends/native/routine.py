@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from nnkit.loops import Expr, Index, Loops, Tensor, flattened
 from nnkit.loops.index import bounds, never_negative
@@ -20,7 +20,8 @@ _SMALL = 64  # numbers up to this one may stay in the code
 _LONG_OPS = {"exp": 14, "tanh": 20, "erf": 22, "log": 20, "log1p": 26, "div": 6, "sqrt": 8}
 
 
-class Argument(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Argument:
     """Stands for the number at this place in a routine's `sizes`."""
 
     place: int
@@ -97,7 +98,10 @@ class _Generalising:
                 place = flattened(at, source.shape)
                 if guards:
                     steps = [place.terms[each] for each in free_variables(place, guards)]
-                    spans = (v.extent * maximum(s, -s) for v, s in zip(free_variables(place, guards), steps, strict=True))
+                    spans = (
+                        v.extent * maximum(s, -s)
+                        for v, s in zip(free_variables(place, guards), steps, strict=True)
+                    )
                     self.zeros[(sum(spans) + MOST_LANES) * dtype.itemsize] = None
                 return Expr("load", dtype, inside(source), self.place(source, place, inside), inside(guards))
             case "store", (target, at, value):
@@ -117,7 +121,9 @@ class _Generalising:
             in_row = not (isinstance(size, int) and isinstance(row, int)) or abs(size) < row
             return self.argument(size, source, in_row or source.name.endswith("_packed"))
 
-        return Index("sum", number(place.constant), tuple((inside(a), number(f)) for a, f in place.terms.items()))
+        return Index(
+            "sum", number(place.constant), tuple((inside(a), number(f)) for a, f in place.terms.items())
+        )
 
     def tensor(self, each: Tensor) -> Tensor:
         if each.role == REGISTERS:

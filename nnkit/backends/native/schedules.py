@@ -108,10 +108,16 @@ def _merged(schedule: Schedule, stage: Stage) -> Schedule:
     return schedule
 
 
-def _best_for_vectors(schedule: Schedule, stage: Stage, loops: Sequence[Index], target: Target) -> Index | None:
+def _best_for_vectors(
+    schedule: Schedule, stage: Stage, loops: Sequence[Index], target: Target
+) -> Index | None:
     """Lanes that lie side by side cost one load, and scattered ones a load each."""
     lanes = target.lanes(stage)
-    terms = list(walk(schedule.in_loops(stage.reduction.args[3] if stage.reduction else tuple(map(tuple, stage.writes)))))
+    terms = list(
+        walk(
+            schedule.in_loops(stage.reduction.args[3] if stage.reduction else tuple(map(tuple, stage.writes)))
+        )
+    )
     offsets = places(terms)
     if not stage.reduction:
         offsets += [flattened(schedule.in_loops(write.at), write.tensor.shape) for write in stage.writes]
@@ -139,7 +145,9 @@ def _width(stage: Stage, loop: Index, target: Target, several: bool) -> int:
 def _in_tasks(schedule: Schedule, outer: Sequence[str], target: Target) -> Schedule:
     """Make the `outer` loops parallel, but leave each task enough to do."""
     loops = {loop.name: loop for loop in schedule.order}
-    inside = [loop.extent for name, loop in loops.items() if name not in outer and loop not in schedule.vectors]
+    inside = [
+        loop.extent for name, loop in loops.items() if name not in outer and loop not in schedule.vectors
+    ]
     work = 4 * target.count(inside)
     for name in outer[::-1]:
         if work >= _TASK:

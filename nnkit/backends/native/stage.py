@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -18,7 +19,6 @@ from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR
 from nnkit.backends.native.building import build
 from nnkit.backends.native.kernel import Kernel
 from nnkit.backends.native.plan import Plan, Steps, Workspace, allocated
-from nnkit.backends.native.pool import pool_of
 from nnkit.backends.native.schedules import default_schedule
 from nnkit.backends.native.target import Target
 from nnkit.backends.recent import Recent
@@ -45,12 +45,21 @@ class NativeStage:
     @cached_property
     def kernels(self) -> list[Kernel]:
         context = self.context
-        return list(map(self._kernel, fuse(self.piece, context.ops, context.facts, context.unfused, self._method)))
+        return list(
+            map(self._kernel, fuse(self.piece, context.ops, context.facts, context.unfused, self._method))
+        )
 
-    def reschedule(self, kernel: Kernel, schedule: Schedule) -> None:
+    def reschedule(self, index: int, schedule: Schedule) -> None:
         """Only before the first call."""
-        changed = dataclasses.replace(kernel, schedules=(*kernel.schedules[:-1], schedule))
-        self.kernels[self.kernels.index(kernel)] = changed
+        kernel = self.kernels[index]
+        self.kernels[index] = dataclasses.replace(kernel, schedules=(*kernel.schedules[:-1], schedule))
+
+    @cached_property
+    def on_xla(self) -> Any:
+        """The same nodes as a stage of XLA's, to look at."""
+        from nnkit.backends.xla import XLA
+
+        return (backend := XLA("cpu")).runner(self.piece, Context(backend, self.context.ops))
 
     def __call__(self, tensors: Sequence[Any], call: Call) -> Sequence[Any]:
         plan, inputs = self.plan(call.sizes), self.piece.inputs
@@ -67,16 +76,14 @@ class NativeStage:
                 raise GraphError(f"{value.name!r} should be {Type(value.dtype, shape)}, but is {got}.")
         for value, shape in zip(self.piece.outputs, plan.shapes[len(inputs) :], strict=True):
             arrays.append(allocated(lambda shape: np.empty(shape, value.dtype), shape))  # noqa: B023
-        addresses, pool = workspace.addresses, pool_of(self.backend.threads)
+        addresses = workspace.addresses
         addresses[FAILED] = 0
         for place, array in enumerate(arrays, FIRST_TENSOR):
             addresses[place] = array.ctypes.data
-        if plan.is_parallel:
-            pool.wake()
         if call.kernel_times is None:
-            pool.run(plan.address, workspace.address, workspace.scratch)
+            workspace.run()
         else:
-            self._run_timed(plan, workspace, call.kernel_times)
+            self._run_timed(workspace, call.kernel_times)
         failed = addresses[FAILED]
         self._idle.append(workspace)
         return self._after_failure(tensors, call) if failed else arrays[len(inputs) :]
@@ -102,21 +109,24 @@ class NativeStage:
             return self.__dict__.setdefault("_built", built)  # type: ignore[no-any-return]
 
     def _method(self, node: Node, operands: Sequence[Operand]) -> Start | None:
-        return winograd.start(node, operands) if not self.direct and winograd.pays(node, self.target) else None
+        return (
+            winograd.start(node, operands) if not self.direct and winograd.pays(node, self.target) else None
+        )
 
     def _kernel(self, group: Group) -> Kernel:
         schedules = tuple(default_schedule(algorithm, self.target) for algorithm in group.algorithms)
         name = next((node for node in group.nodes if node is group.first), list(group.nodes)[-1]).name
         return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, self.backend.cpu)
 
-    def _run_timed(self, plan: Plan, workspace: Workspace, spans: list[Any]) -> None:
+    def _run_timed(self, workspace: Workspace, spans: list[Any]) -> None:
         """The CPU's counter times each step, and the clock around the call says how fast it ticks."""
         ticks = np.zeros(len(self.owners) + 1, np.int64)
-        arguments = plan.address, workspace.address, workspace.scratch, ticks.ctypes.data
-        pool, started = pool_of(self.backend.threads), time.perf_counter()
-        pool.run(*arguments)
+        started = time.perf_counter()
+        workspace.run(ticks.ctypes.data)
         times = started + (time.perf_counter() - started) * (ticks - ticks[0]) / max(ticks[-1] - ticks[0], 1)
-        spans += zip(self.owners, times[:-1].tolist(), np.diff(times).tolist(), strict=True)
+        for kernel, steps in itertools.groupby(range(len(self.owners)), self.owners.__getitem__):
+            first, *others = steps
+            spans.append((kernel, float(times[first]), float(times[first + 1 + len(others)] - times[first])))
 
     @cached_property
     def _direct(self) -> NativeStage | None:

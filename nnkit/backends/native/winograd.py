@@ -15,7 +15,19 @@ from nnkit.backends.fusion import Start
 from nnkit.backends.native.products import Tile, best_tile
 from nnkit.backends.native.target import Target
 from nnkit.ir import Node
-from nnkit.loops import Algorithm, Expr, Index, Operand, Schedule, checked, guarded, stored, total, variable, within
+from nnkit.loops import (
+    Algorithm,
+    Expr,
+    Index,
+    Operand,
+    Schedule,
+    checked,
+    guarded,
+    stored,
+    total,
+    variable,
+    within,
+)
 from nnkit.loops.values import F32, conditions, pick
 from nnkit.ops.activations import activated
 from nnkit.ops.windows import LAST
@@ -81,7 +93,9 @@ def start(node: Node, operands: Sequence[Operand]) -> Start:
     y = checked(abs(y) < math.inf, y)
     at = n, h * 2 + down, v * 2 + across, c
     value = activated(y + bias[0][c] if bias else y, node.attrs["activation"])
-    return Start((n, h, v, c, down, across), at, value, conditions(within(at[1], height), within(at[2], width)))
+    return Start(
+        (n, h, v, c, down, across), at, value, conditions(within(at[1], height), within(at[2], width))
+    )
 
 
 def is_winograd(algorithm: Algorithm) -> bool:
@@ -98,7 +112,9 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     blocks = 2 * math.ceil(count / fitting / 2)
     schedule = plain.merge("tile", *places).split("tile", tile.rows)
     schedule = schedule.split("tile0", max(math.ceil(count / tile.rows / max(blocks, 1)), 1))
-    schedule = schedule.split("co", tile.vectors * lanes).split("co1", lanes).split("ci", lanes).split("c", lanes)
+    schedule = (
+        schedule.split("co", tile.vectors * lanes).split("co1", lanes).split("ci", lanes).split("c", lanes)
+    )
     schedule = schedule.reorder(
         *("tile00", "p", "q", "co0", "tile01", "k", "tile1", "co10", "co11"),
         *("ci0", "r", "s", "ci1", "c0", "down", "across", "c1"),

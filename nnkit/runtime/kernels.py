@@ -1,0 +1,95 @@
+"""A program's kernels: finding one, and putting the user's choices into it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from nnkit.errors import GraphError, InputError
+from nnkit.ir import Drawable, Node
+from nnkit.loops import Schedule
+from nnkit.runtime.engine import Engine
+from nnkit.runtime.placement import Placements
+
+if TYPE_CHECKING:
+    from nnkit.backends.native.kernel import Kernel
+
+
+class Kernels(Drawable):
+    """In the order in which they run. The name of any node in a kernel finds it."""
+
+    def __init__(self, engine: Engine, placement: Placements) -> None:
+        self.graph, self.placement = engine.graph, placement
+        self.stages = list(_stages(task.runner for task in engine.tasks))
+
+    def __iter__(self) -> Iterator[Kernel]:
+        return (kernel for stage in self.stages for kernel in stage.kernels)
+
+    def __len__(self) -> int:
+        return sum(len(stage.kernels) for stage in self.stages)
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, str | Node) and self._name(node) in self._places
+
+    def __getitem__(self, node: str | Node | int) -> Kernel:
+        if isinstance(node, int | slice):
+            return list(self)[node]
+        stage, index = self._place(node)
+        return stage.kernels[index]  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        lines = [f"  {kernel.name}: {', '.join(node.op for node in kernel.nodes)}" for kernel in self]
+        return "\n".join([f"{len(lines)} kernels", *lines[:20], *["  ..."] * (len(lines) > 20)])
+
+    def unfused_nodes(self, wanted: Any) -> set[str]:
+        """The names of the nodes that `unfused=` means: all, or some by name or by op."""
+        nodes = list(self.graph.walk())
+        if isinstance(wanted, bool):
+            return {node.name for node in nodes if wanted}
+        if not isinstance(wanted, Iterable | Node):
+            raise InputError(f"unfused= is True, or a list of node names and ops, not {wanted!r:.60}.")
+        names = set()
+        for key in [wanted] if isinstance(wanted, str | Node) else wanted:
+            found = {node.name for node in nodes if key in (node.op, node.name)}
+            names |= found or {self.placement[key if isinstance(key, Node) else str(key)].node}
+        return names
+
+    def reschedule(self, schedules: Mapping[Any, Any]) -> None:
+        for node, steps in schedules.items():
+            if not isinstance(steps, Schedule | list | tuple):
+                raise InputError(
+                    f"The schedule for {node!r} is a {type(steps).__name__}. Start from "
+                    "program.kernels[name].schedule, or from its plain loops, schedule[:0]."
+                )
+            stage, index = self._place(node)
+            try:
+                stage.reschedule(index, stage.kernels[index].schedule[:0].then(steps))
+            except InputError as error:
+                raise InputError(f"In the schedule of {stage.kernels[index]!r}: {error}") from None
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[Any, int]]:
+        """A view may be in several kernels, and then finds the first."""
+        found = [(stage, index, k) for stage in self.stages for index, k in enumerate(stage.kernels)][::-1]
+        return {node.name: (stage, index) for stage, index, kernel in found for node in kernel.nodes}
+
+    def _name(self, node: str | Node) -> str:
+        """A node that a rewrite fused away finds the one that took its place."""
+        name = node.name if isinstance(node, Node) else str(node)
+        return name if name in self._places or name not in self.placement else self.placement[name].node
+
+    def _place(self, node: str | Node) -> tuple[Any, int]:
+        if (name := self._name(node)) not in self._places:
+            raise _NoKernel(f"There is no kernel for {self.placement[name]}.")
+        return self._places[name]
+
+
+class _NoKernel(GraphError, KeyError):
+    __str__ = GraphError.__str__
+
+
+def _stages(runners: Iterable[Any]) -> Iterator[Any]:
+    """Those that have kernels, with the ones in the bodies of loops and branches."""
+    for runner in runners:
+        yield from [runner] if hasattr(runner, "reschedule") else _stages(getattr(runner, "runners", ()))
