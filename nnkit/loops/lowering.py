@@ -139,8 +139,7 @@ class _Lowering:
 
     def stage(self, stage: Stage, kinds: Kinds) -> Block:
         schedule = self.schedule
-        tails = [tail for tail in schedule.tails if not tail.variables.isdisjoint(kinds)]
-        guards = conditions(*tails, *self.in_loops(stage.guards))
+        guards = [tail for tail in schedule.tails if not tail.variables.isdisjoint(kinds)]
         reduced = [each for each in kinds if schedule.is_reduced(each, stage)]
         if not stage.reduction:
             return nest(kinds, guards, self.writes(stage, None))
@@ -158,7 +157,7 @@ class _Lowering:
                 target, located = self.locals[target]
                 at = located(at)
             block += store(target, at, value)
-        return block
+        return branch(all_of(self.in_loops(stage.guards)), block)
 
     def reduction(
         self, stage: Stage, outer: Kinds, inner: Kinds, guards: Sequence[Expr], reduced: set[Index]

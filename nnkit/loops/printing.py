@@ -31,7 +31,7 @@ def listing(loops: Loops) -> str:
     for depth, task in enumerate(loops.tasks):
         lines.append(f"{_INDENT * depth}for {task.name} in parallel({task.extent}):")
     own = [term for term in walk(loops.body) if term.op in (LOCAL, REGISTERS)]
-    declared = [f"{each.name} = {each.role}({Type(each.dtype, each.shape)})" for each in own]
+    declared = [f"{each.name} = {each.role}({dtype_name(each.dtype)}, {list(each.shape)})" for each in own]
     lines += [_INDENT * len(loops.tasks) + line for line in (*declared, *_lines(loops.body))]
     return "\n".join(lines)
 

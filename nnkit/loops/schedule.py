@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nnkit.errors import InputError, suggest
 from nnkit.ir import Drawable
 from nnkit.loops.index import Index, quotient, unflattened
-from nnkit.loops.stages import Algorithm, Stage
+from nnkit.loops.stages import CONSTANT, INPUT, Algorithm, Stage
 from nnkit.loops.terms import substituted, walk
 from nnkit.loops.values import At, Expr, conditions, within
 from nnkit.shapes import ceil_div, product
@@ -134,11 +134,11 @@ class Schedule(Drawable):
         """Copy a tensor into the order in which a reduction reads it: once for good, if it is a constant."""
         step = Step("pack", (tensor,))
         sums = [stage.reduction for stage in self.algorithm.stages if stage.reduction]
-        names = {term.args[1].name: None for term in walk(*sums) if term.op == "load"}
+        names = {term.name: None for term in walk(*sums) if term.op in (INPUT, CONSTANT)}
         if tensor not in list(names) or tensor in self.packed:
             left = [name for name in names if name not in self.packed]
             raise _refused(
-                step, f"the tensors that a reduction reads, and that are not yet packed, are {left}"
+                step, f"the inputs that a reduction reads, and that are not yet packed, are {left}"
             )
         return self._after(step, packed=(*self.packed, tensor))
 

@@ -192,7 +192,7 @@ def power(xp: Arrays, a: Array, b: Array) -> Array:
     """`a ** b`. Integers round toward zero."""
     if a.dtype.kind != "i":
         return xp.power(a, b)
-    return xp.where((b < 0) & (xp.abs(a) != 1), 0, xp.power(a, xp.abs(b)))
+    return xp.where((b < 0) & (xp.abs(a) != 1), 0, xp.power(a, xp.where(b < 0, b & 1, b)))
 
 
 @pointwise("pow")

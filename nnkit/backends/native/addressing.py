@@ -157,8 +157,8 @@ class Addressing:
 
     def load(self, source: Tensor, place: Index, guards: Sequence[Expr], mask: Register | None) -> Register:
         code, element = self.code, _stored(source)
-        by_lane = [guard for guard in guards if self.vector in guard.variables]
-        pointer, lanes = self.pointer(source, place, [guard for guard in guards if guard not in by_lane])
+        by_lane = guards if any(self.vector in guard.variables for guard in guards) else ()
+        pointer, lanes = self.pointer(source, place, () if by_lane else guards)
         mask = mask if source.role != REGISTERS and (lanes or pointer.lanes or by_lane) else None
         mask = self.all_hold(by_lane, mask) if by_lane else mask
         if mask is None and not pointer.lanes:

@@ -47,8 +47,12 @@ def source(code: Statement, cpu: Cpu) -> str:
 
 
 def assembly(code: Statement, cpu: Cpu) -> str:
+    return assembly_of(module_text({code: "kernel"}), cpu)
+
+
+def assembly_of(text: str, cpu: Cpu) -> str:
     machine = _machine(cpu)
-    return str(machine.emit_assembly(optimised(module_text({code: "kernel"}), machine)))
+    return str(machine.emit_assembly(optimised(text, machine)))
 
 
 def optimised(text: str, machine: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -100,7 +99,7 @@ class Steps:
                 f"The model divides by a size that is 0 at {sizes}. Feed no empty input."
             ) from None
         except OverflowError:
-            raise _too_large(2**63) from None
+            raise too_large(2**63) from None
         words = numbers[self._words]
         steps = words[_HEAD : _HEAD + _STEP * words[0]].reshape(-1, _STEP)
         tasks, each = steps[:, 2], np.maximum(steps[:, 3], 1)
@@ -158,14 +157,14 @@ class Workspace:
         pool.run(self.plan.address, self.address, self.scratch, ticks)
 
 
-def allocated(make: Callable[[Any], Array], size: Any) -> Array:
+def allocated(make: Callable[[int], Array], size: int) -> Array:
     try:
         return make(size)
     except (MemoryError, ValueError):
-        raise _too_large(math.prod(size) if isinstance(size, tuple) else size) from None
+        raise too_large(size) from None
 
 
-def _too_large(size: int) -> LimitError:
+def too_large(size: int) -> LimitError:
     return LimitError(
         f"At these sizes the model needs {size:,} bytes or more on native, which it cannot get. "
         "Use smaller inputs; program.memory_at(...) shows the plan."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from nnkit.loops import Expr, Index, Loops, Tensor, flattened
+from nnkit.loops import Expr, Index, Loops, Tensor, as_index, flattened
 from nnkit.loops.index import bounds, never_negative
 from nnkit.loops.schedule import MOST_LANES, RANGE, VECTOR
 from nnkit.loops.stages import LOCAL, REGISTERS, tensor
@@ -107,7 +107,7 @@ class _Generalising:
             case "store", (target, at, value):
                 place = self.place(target, flattened(at, target.shape), inside)
                 return Statement("store", inside(target), place, inside(value))
-            case "for", (kind, variable, stop, body) if not stop.variables:
+            case "for", (kind, variable, stop, body) if stop is as_index(variable.extent):
                 return Statement("for", kind, inside(variable), None, inside(body))
         return self.tensor(term) if isinstance(term, Tensor) else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -18,14 +19,21 @@ from nnkit.backends.native import winograd
 from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR
 from nnkit.backends.native.building import build
 from nnkit.backends.native.kernel import Kernel
-from nnkit.backends.native.plan import Plan, Steps, Workspace, allocated
+from nnkit.backends.native.plan import Plan, Steps, Workspace, too_large
 from nnkit.backends.native.schedules import default_schedule
 from nnkit.backends.native.target import Target
 from nnkit.backends.recent import Recent
 from nnkit.errors import GraphError, InputError
-from nnkit.ir import Array, Graph, Node, Type
+from nnkit.ir import Array, DType, Graph, Node, Type
 from nnkit.loops import Operand, Schedule
 from nnkit.ops import Arrays, run_graph
+
+
+def new_result(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise too_large(math.prod(shape) * dtype.itemsize) from None
 
 
 class NativeStage:
@@ -75,7 +83,7 @@ class NativeStage:
                 got = Type(array.dtype, array.shape)
                 raise GraphError(f"{value.name!r} should be {Type(value.dtype, shape)}, but is {got}.")
         for value, shape in zip(self.piece.outputs, plan.shapes[len(inputs) :], strict=True):
-            arrays.append(allocated(lambda shape: np.empty(shape, value.dtype), shape))  # noqa: B023
+            arrays.append(new_result(shape, value.dtype))
         addresses = workspace.addresses
         addresses[FAILED] = 0
         for place, array in enumerate(arrays, FIRST_TENSOR):
