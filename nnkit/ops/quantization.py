@@ -8,11 +8,11 @@ import numpy as np
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Array, Type, Value, dtype_name, emit, is_integer
-from nnkit.loops import Expr, Operand, apply
+from nnkit.loops import Expr, Operand, apply, where
 from nnkit.loops.values import I32, computed_in
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, float_dtype, per_element, require_rank
-from nnkit.ops.elements import IN_PLACE, Place, element, on_elements
+from nnkit.ops.elements import IN_PLACE, Place, element
 from nnkit.ops.elementwise import div
 from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
 
@@ -76,7 +76,7 @@ def _quantize_element(
 ) -> Expr:
     (step, zero), codes = _parameters_at(at, axis, scale, zero_point), np.iinfo(zero_point.dtype)
     steps = apply("round", (x[at] / step).rounded(x.dtype)) + zero.cast(step.dtype)
-    return on_elements("clip", steps, low=codes.min, high=codes.max).cast(zero_point.dtype)
+    return apply("minimum", where(steps > codes.min, steps, codes.min), codes.max).cast(zero_point.dtype)
 
 
 def _dequantize_type(x: Value, scale: Value, zero_point: Value, *, axis: int | None = None) -> Type:

@@ -13,7 +13,7 @@ from nnkit.runtime.engine import Engine
 from nnkit.runtime.placement import Placements
 
 if TYPE_CHECKING:
-    from nnkit.backends.native.kernel import Kernel
+    from nnkit.backends.kernel import Kernel
 
 
 class Kernels(Drawable):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -104,7 +105,7 @@ def lifetimes(
 
 
 def plan_arena(backend: Backend, lives: Sequence[Lifetime], planner: str, sizes: Mapping[str, int]) -> Arena:
-    shapes = [tuple([evaluate(size, sizes) for size in life.value.shape]) for life in lives]
+    shapes = [_shape(life.value, sizes) for life in lives]
     needed = [math.prod(shape) * life.value.dtype.itemsize for life, shape in zip(lives, shapes, strict=True)]
     aligned = [size + -size % backend.alignment for size in needed]
     claims = [Claim(size, life.first, life.last) for size, life in zip(aligned, lives, strict=True)]
@@ -115,6 +116,41 @@ def plan_arena(backend: Backend, lives: Sequence[Lifetime], planner: str, sizes:
     return Arena(
         backend.name, max(block.offset + block.size for block in blocks), lower_bound(claims), blocks
     )
+
+
+def with_kernels(
+    tasks: Sequence[Task], arenas: Mapping[str, Arena], sizes: Mapping[str, int]
+) -> tuple[tuple[str, ...], dict[str, Arena]]:
+    """The steps and the arenas to show. A native stage has an arena of its own, and a step for each kernel."""
+    native: dict[Task, Any] = {task: task.runner for task in tasks if hasattr(task.runner, "owners")}
+    names = [
+        [kernel.name for kernel in native[task].owners] if task in native else [task.name] for task in tasks
+    ]
+    starts = list(itertools.accumulate(map(len, names), initial=0))
+    shown = {
+        name: replace(
+            arena,
+            blocks=tuple(
+                b._replace(first=starts[b.first], last=starts[b.last + 1] - 1) for b in arena.blocks
+            ),
+        )
+        for name, arena in arenas.items()
+    }
+    for task, start in zip(tasks, starts, strict=False):
+        if task in native:
+            own = native[task].plan(sizes)
+            places = zip(native[task].steps.lives, own.offsets.tolist(), own.claims, strict=True)
+            blocks = tuple(
+                Block(v.name, offset, size, start + first, start + last, _shape(v, sizes), v.dtype)
+                for v, offset, (size, first, last) in places
+            )
+            name = task.backend if len(native) == 1 else f"{task.backend}, {task.name}"
+            shown[name] = Arena(name, own.arena, lower_bound(list(map(Claim._make, own.claims))), blocks)
+    return tuple(itertools.chain(*names)), shown
+
+
+def _shape(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple([evaluate(size, sizes) for size in value.shape])
 
 
 class Workspace:

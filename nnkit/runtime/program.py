@@ -19,7 +19,7 @@ from nnkit.runtime import feeds as feeding
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.engine import Engine
 from nnkit.runtime.kernels import Kernels
-from nnkit.runtime.memory import MemoryPlan
+from nnkit.runtime.memory import MemoryPlan, with_kernels
 from nnkit.runtime.placement import Placements
 from nnkit.runtime.profile import Event, Profile, profile
 from nnkit.runtime.stages import Stage, Task, group_stages
@@ -101,9 +101,8 @@ class Program(Drawable):
 
     def memory_at(self, /, **sizes: int) -> MemoryPlan:
         known, engine = self._sizes(sizes), self._engine
-        steps = tuple(task.name for task in engine.tasks)
-        figures = partial(self._ask_stages, "memory", known)
-        return MemoryPlan(engine.planner, known, steps, engine.arenas(known), figures)
+        steps, arenas = with_kernels(engine.tasks, engine.arenas(known), known)
+        return MemoryPlan(engine.planner, known, steps, arenas, partial(self._ask_stages, "memory", known))
 
     @cached_property
     def shardings(self) -> Mapping[str, str]:

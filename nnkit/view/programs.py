@@ -9,7 +9,7 @@ from typing import Any
 
 from nnkit.runtime import Costs, MemoryPlan, Placement, Placements, Profile, Program, Stage, Transfer
 from nnkit.runtime.profile import slowest
-from nnkit.view import colors, pages
+from nnkit.view import colors, kernels, pages  # noqa: F401 - `kernels` registers its own results
 from nnkit.view.drawing import picture_of
 from nnkit.view.histories import history_slides, piece
 from nnkit.view.labels import amount, clip, count

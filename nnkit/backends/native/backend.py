@@ -7,12 +7,15 @@ import numpy as np
 from nnkit.backends.base import Backend
 from nnkit.backends.context import Context, Runner
 from nnkit.backends.fusion import why_no_formula
+from nnkit.backends.native import jit
 from nnkit.backends.native.control import ControlRunner
 from nnkit.backends.native.cpu import Cpu, this_cpu, usable_cores
 from nnkit.backends.native.roof import Roof, roof
+from nnkit.backends.native.routine import routine_of
 from nnkit.backends.native.stage import NativeStage
 from nnkit.backends.numpy import HostRunner, NumPy
 from nnkit.ir import DType, Graph, Node
+from nnkit.loops import Loops
 from nnkit.ops import needs_host
 from nnkit.ops.windows import LAST
 from nnkit.passes import Rule
@@ -52,6 +55,12 @@ class Native(Backend):
         if self.fuses(first):
             return NativeStage(piece, context)
         return (ControlRunner if first.subgraphs and first.dialect == "core" else HostRunner)(piece, context)
+
+    def source(self, loops: Loops) -> str:
+        return jit.source(routine_of(loops).code, self.cpu)
+
+    def assembly(self, loops: Loops) -> str:
+        return jit.assembly(routine_of(loops).code, self.cpu)
 
     def roof(self) -> Roof:
         return roof(self.cpu, self.threads)

@@ -11,8 +11,8 @@ import numpy as np
 
 from nnkit.backends.context import Context
 from nnkit.backends.fusion.group import memory_order
+from nnkit.backends.kernel import Kernel
 from nnkit.backends.native.cpu import Cpu
-from nnkit.backends.native.kernel import Kernel
 from nnkit.backends.native.plan import Launch, Steps, Workspace, allocated
 from nnkit.backends.native.pool import aligned
 from nnkit.backends.native.routine import LINE, routine_of

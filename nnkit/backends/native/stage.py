@@ -15,10 +15,10 @@ import numpy as np
 from nnkit.backends.context import Call, Context
 from nnkit.backends.function import SIZES_KEPT
 from nnkit.backends.fusion import Group, Start, fuse
+from nnkit.backends.kernel import Kernel
 from nnkit.backends.native import winograd
 from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR
 from nnkit.backends.native.building import build
-from nnkit.backends.native.kernel import Kernel
 from nnkit.backends.native.plan import Plan, Steps, Workspace, too_large
 from nnkit.backends.native.schedules import default_schedule
 from nnkit.backends.native.target import Target
@@ -124,7 +124,7 @@ class NativeStage:
     def _kernel(self, group: Group) -> Kernel:
         schedules = tuple(default_schedule(algorithm, self.target) for algorithm in group.algorithms)
         name = next((node for node in group.nodes if node is group.first), list(group.nodes)[-1]).name
-        return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, self.backend.cpu)
+        return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, self.backend)
 
     def _run_timed(self, workspace: Workspace, spans: list[Any]) -> None:
         """The CPU's counter times each step, and the clock around the call says how fast it ticks."""

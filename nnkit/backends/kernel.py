@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from nnkit.backends.native import jit
-from nnkit.backends.native.cpu import Cpu
-from nnkit.backends.native.routine import routine_of
 from nnkit.ir import Drawable, Node, Value
 from nnkit.loops import Loops, Schedule, Tensor
 
@@ -31,7 +29,7 @@ class Kernel(Drawable):
     why: str
     schedules: tuple[Schedule, ...]  # one for each pass; only the likes of concat and scatter have several
     memory: Mapping[Tensor, Value]
-    cpu: Cpu
+    backend: Any  # which has the `source` and the `assembly` of loops
 
     @property
     def schedule(self) -> Schedule:
@@ -51,11 +49,11 @@ class Kernel(Drawable):
     @cached_property
     def source(self) -> str:
         """LLVM IR. Sizes are arguments, so layers that differ only in their sizes have the same."""
-        return Text(jit.source(routine_of(self.loops).code, self.cpu))
+        return Text(self.backend.source(self.loops))
 
     @cached_property
     def assembly(self) -> str:
-        return Text(jit.assembly(routine_of(self.loops).code, self.cpu))
+        return Text(self.backend.assembly(self.loops))
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name!r}: {', '.join(node.op for node in self.nodes)}>"

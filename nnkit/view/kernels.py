@@ -1,0 +1,140 @@
+"""How generated code looks: a program's kernels, and one kernel's schedule and loops."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from nnkit.backends.kernel import Kernel
+from nnkit.loops import Loops, Schedule
+from nnkit.runtime.kernels import Kernels
+from nnkit.view import colors, pages
+from nnkit.view.boxes import Box
+from nnkit.view.drawing import picture_of
+from nnkit.view.histories import piece
+from nnkit.view.labels import clip, count
+from nnkit.view.markup import Markup, code, join, table, tag
+from nnkit.view.overlay import Overlay
+from nnkit.view.picture import Picture
+from nnkit.view.results import as_html, as_picture
+
+# Each can be read on white and on black.
+_INKS = {
+    "parallel": "#d9730d",
+    "vector": "#1f9d55",
+    "unrolled": "#9b59d0",
+    "registers": "#0b84d8",
+    "prefetch": "#0b84d8",
+}
+_WORDS = re.compile(rf"(#.*|\b(?:{'|'.join(_INKS)})(?=\()|\b(?:for|in|if|else|and)\b)")
+_MEANINGS = {
+    "split": "{0}0 counts blocks of {1}, and {0}1 runs through one",
+    "merge": "one loop over all their steps",
+    "reorder": "outermost first",
+    "vectorize": "one step in each lane",
+    "unroll": "each step written out",
+    "share": "all stages run inside it",
+    "parallel": "threads divide it and the loops around it",
+    "pack": "a copy in the order of reading",
+    "prefetch": "its next panel is fetched early",
+}
+
+
+class _Patches(colors.Categories):
+    """Colours only tell neighbours apart, so they need no legend."""
+
+    def paint(self, boxes: Iterable[Box]) -> colors.Paint:
+        swatches = {
+            box: swatch
+            if box.kind == "node"
+            else replace(swatch, note=count(len(set(map(self.label, box.nodes)) - {None}), "kernel"))
+            for box, swatch in super().paint(boxes).swatches.items()
+        }
+        return colors.Paint(self.caption, [], swatches)
+
+
+@as_picture.register
+def _kernels_picture(kernels: Kernels, **options: Any) -> Picture:
+    labels, fills, reasons = {}, {}, {}
+    for number, kernel in reversed(list(enumerate(kernels))):
+        fills[f"kernel {number}"] = colors.PALETTE[number % len(colors.PALETTE)]
+        for node in kernel.nodes:
+            labels[node.name], reasons[node.name] = f"kernel {number}", kernel.why
+    overlay = Overlay(
+        {"kernel": _Patches("kernel", lambda node: labels.get(node.name), fills)}, reasons=reasons
+    )
+    return picture_of(kernels.graph, overlay, **options)
+
+
+@as_picture.register
+def _kernel_picture(kernel: Kernel, **options: Any) -> Picture:
+    written = [
+        value for value in kernel.memory.values() if any(value in node.outputs for node in kernel.nodes)
+    ]
+    return picture_of(piece(kernel.name, kernel.nodes, written or kernel.nodes[-1].outputs), **options)
+
+
+@as_html.register
+def _kernels_html(kernels: Kernels) -> Markup:
+    rows = [
+        (
+            number,
+            code(clip(kernel.name, 32, keep_end=True)),
+            _chain(kernel),
+            tag("span", "nk-dim", kernel.why),
+        )
+        for number, kernel in enumerate(kernels)
+    ]
+    listing = tag("div", "nk-scroll", table(("", "kernel", "nodes", "why it ends there"), rows))
+    return join(tag("h4", "", count(len(rows), "kernel")), listing, pages.viewer(as_picture(kernels)))
+
+
+@as_html.register
+def _kernel_html(kernel: Kernel) -> Markup:
+    tensors = [
+        (code(name), clip(value.name, 48, keep_end=True), code(value.type))
+        for name, value in kernel.tensors.items()
+    ]
+    return join(
+        tag("h4", "", f"Kernel {clip(kernel.name, 60, keep_end=True)}: ", _chain(kernel)),
+        tag("p", "", kernel.why),
+        tag(
+            "div",
+            "nk-row",
+            tag("div", "", _steps(kernel.schedule)),
+            tag("div", "", table(("tensor", "holds", ""), tensors)),
+        ),
+        _loops_html(kernel.loops),
+    )
+
+
+@as_html.register
+def _schedule_html(schedule: Schedule) -> Markup:
+    return join(_steps(schedule), _loops_html(schedule.loops))
+
+
+@as_html.register
+def _loops_html(loops: Loops) -> Markup:
+    return tag("pre", "", _coloured(repr(loops)), style="white-space: pre; max-height: 520px")
+
+
+def _steps(schedule: Schedule) -> Markup:
+    rows = [
+        (number, code(step), _MEANINGS[step.kind].format(*step.args))
+        for number, step in enumerate(schedule, 1)
+    ]
+    return table(("", "schedule", ""), rows or [("", "plain loops", "")])
+
+
+def _chain(kernel: Kernel) -> str:
+    return " → ".join(node.op for node in kernel.nodes)
+
+
+def _coloured(listing: str) -> Iterator[Any]:
+    for place, part in enumerate(_WORDS.split(listing)):
+        if part in _INKS and place % 2:
+            yield tag("b", "", part, style=f"color: {_INKS[part]}")
+        else:
+            yield tag("span", "nk-dim", part) if place % 2 else part
