@@ -43,6 +43,10 @@ def test_against_onnx_runtime(first_seed):
         ways = {
             "plain": plain,
             "optimised": run(fast, feeds),
+            "native": list(nk.compile(graph, backend=["native", "numpy"]).run(feeds).values()),
+            "native, as given": list(
+                nk.compile(graph, backend=["native", "numpy"], optimize=False).run(feeds).values()
+            ),
             "bound": run(fast.bind(a=sizes["a"], b=sizes["b"]), feeds),
             "parsed": run(nk.parse(str(fast), constants=fast.constants), feeds),
             "saved": reference(to_proto(fast), feeds),

@@ -8,7 +8,6 @@ import nnkit as nk
 from nnkit.backends.native.control import ControlRunner
 from tests.support.core_ops import feeds
 from tests.support.native import assert_like_numpy, compiled, graph_of
-from tests.support.results import html_of
 
 BLOCK = graph_of(
     "x: f32[n, 16]",
@@ -16,6 +15,10 @@ BLOCK = graph_of(
     "p = softmax(r, axis=1); t = transpose(p, perm=(1, 0)); y = matmul(x, t)",
 )
 X = np.random.default_rng(0).standard_normal((5, 16), np.float32)
+
+
+def html_of(result):
+    return result._repr_mimebundle_()["text/html"]
 
 
 def groups(program):

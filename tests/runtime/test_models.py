@@ -13,7 +13,8 @@ pytest.importorskip("onnxruntime")
 
 WAYS = {
     "numpy": {"backend": "numpy"},
-    "xla": {},
+    "native": {},
+    "xla": {"backend": "xla"},
     "mix": {"pin": {"softmax": "numpy", "max_pool": "numpy", "gather": "numpy"}},
 }
 
@@ -36,7 +37,7 @@ def assert_runs(program, cases, name):
     ("name", "way", "optimize"),
     [
         *itertools.product(["minilm", "resnet50", "distilgpt2"], WAYS, [True, False]),
-        *itertools.product(["mobilenet", "minilm_int8", "piper"], ["numpy", "xla"], [True]),
+        *itertools.product(["mobilenet", "minilm_int8", "piper"], ["numpy", "native", "xla"], [True]),
     ],
 )
 def test_one_program_matches_onnx_runtime_at_both_sizes(model_path, name, way, optimize):
@@ -45,6 +46,16 @@ def test_one_program_matches_onnx_runtime_at_both_sizes(model_path, name, way, o
     assert_runs(program, cases, name)
     assert len({placement.backend for placement in program.placement.values()}) == 1 + (way == "mix")
     assert program.memory.size <= 1.1 * program.memory.lower_bound or name == "piper"
+
+
+@pytest.mark.parametrize("name", ["minilm", "resnet50", "distilgpt2", "mobilenet", "piper"])
+def test_all_but_sizes_from_data_and_draws_is_generated_code(model_path, name):
+    program = nk.compile(nk.load(model_path(name)))
+    assert {node.op for node in program.graph.nodes if node not in program.kernels} <= {
+        "nonzero",
+        "range",
+        "random",
+    }
 
 
 def every_way(graph, run_length):
