@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 RANGE, UNROLLED, VECTOR, PARALLEL = "range", "unrolled", "vector", "parallel"
 MOST_LANES, MOST_COPIES, LARGEST_FACTOR = 64, 512, 2**24
-STEPS = ("split", "merge", "reorder", "vectorize", "unroll", "share", "parallel", "pack", "prefetch")
+STEPS = ("split", "merge", "reorder", "vectorize", "unroll", "share", "parallel", "pack", "prefetch", "peel")
 
 
 class Step(NamedTuple):
@@ -52,6 +52,7 @@ class Schedule(Drawable):
     tasks: At = ()  # the outer loops that threads divide among them
     packed: tuple[str, ...] = ()
     prefetched: tuple[str, ...] = ()
+    peeled: bool = False
     steps: tuple[Step, ...] = ()
 
     @staticmethod
@@ -148,6 +149,10 @@ class Schedule(Drawable):
         if tensor not in self.packed:
             raise _refused(step, f"pack({tensor!r}) must come first")
         return self._after(step, prefetched=(*self.prefetched, tensor))
+
+    def peel(self) -> Schedule:
+        """Give tiles that lie clear of all edges and padding a copy of the reduction that tests nothing."""
+        return self._after(Step("peel", ()), peeled=True)
 
     def then(self, steps: Iterable[Any]) -> Schedule:
         """With further steps: those of another schedule, or pairs such as `("split", ("i", 4))`."""

@@ -15,12 +15,14 @@ from nnkit.shapes import Size, maximum, minimum, same
 
 INPUT, CONSTANT, OUTPUT, TABLE = "input", "constant", "output", "table"
 LOCAL, REGISTERS = "local", "registers"  # these two live only while a kernel runs
+FINITE = "finite"
 
 
 class Tensor(Term):
     """`role(name, dtype, shape, source)`, in C order.
 
     The source of a `local` is the formula that fills it, and that of a `table` a function of the sizes.
+    That of a `constant` may say that it is `FINITE`.
     """
 
     __slots__ = ()

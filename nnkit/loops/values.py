@@ -55,7 +55,9 @@ class Expr(Term):
             return within(*args[1:])
         if self.op == "load":
             return Expr("load", *args[:3], conditions(*args[3]))
-        return Expr(self.op, *args)
+        if self.op == "and" and TRUE in args[1:]:
+            return all_of(args[1:])
+        return where(*args[1:]) if self.op == "where" else Expr(self.op, *args)
 
     def cast(self, dtype: DType) -> Expr:
         if self.op == "cast" and is_half(dtype) and self.operands[0].dtype == dtype and self.dtype == F32:

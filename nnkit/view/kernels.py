@@ -39,6 +39,7 @@ _MEANINGS = {
     "parallel": "threads divide it and the loops around it",
     "pack": "a copy in the order of reading",
     "prefetch": "its next panel is fetched early",
+    "peel": "tiles clear of the edges test nothing",
 }
 
 

@@ -86,6 +86,7 @@ def random_schedule(schedule, rng, tries=30):
         "parallel",
         "pack",
         "prefetch",
+        "peel",
         "reorder",
         "split",
     ]
@@ -104,6 +105,7 @@ def random_schedule(schedule, rng, tries=30):
             ].args[:1],
             "pack": (rng.choice(tensors),),
             "prefetch": (rng.choice(tensors),),
+            "peel": (),
             "share": (rng.choice(loops[:3]),),
             "parallel": (rng.choice(loops[:2]),),
         }.get(kind, some[:1])

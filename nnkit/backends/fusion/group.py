@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit.ir import Array, Node, Value
 from nnkit.loops import Algorithm, At, Expr, Operand, Stage, Tensor, Write, number, variables_in
-from nnkit.loops.stages import CONSTANT, INPUT, OUTPUT, tensor
+from nnkit.loops.stages import CONSTANT, FINITE, INPUT, OUTPUT, tensor
 from nnkit.ops.elements import axes_for
 from nnkit.ops.windows import join_layout
 from nnkit.shapes import Shape, simplified
+
+_MOST_CHECKED = 1 << 16  # only with small filters do the tests for padding cost much
 
 
 class Start(NamedTuple):
@@ -40,12 +42,12 @@ class Group:
     why: str = ""
     _named: dict[tuple[Value, str], Tensor] = field(default_factory=dict)
 
-    def tensor(self, role: str, value: Value, wish: str, shape: Shape) -> Tensor:
+    def tensor(self, role: str, value: Value, wish: str, shape: Shape, source: Any = None) -> Tensor:
         """Tensors are named after their part in the formula, so that like layers have the very same loops."""
         if (value, wish) not in self._named:
             taken = {each.name for each in self.memory}
             name = next(name for n in range(len(taken) + 1) if (name := f"{wish}{n or ''}") not in taken)
-            self._named[value, wish] = made = tensor(role, name, value.dtype, shape)
+            self._named[value, wish] = made = tensor(role, name, value.dtype, shape, source)
             self.memory[made] = value
         return self._named[value, wish]
 
@@ -58,10 +60,11 @@ class Group:
             return Operand(value.dtype, shape, lambda at: self.tensor(INPUT, value, wish, shape).load(at))
         if value.data.size == 1:
             return Operand(value.dtype, shape, lambda at: number(value.data.reshape(()), value.dtype))
-        order = memory_order(value.data)
+        order, is_filter = memory_order(value.data), value.rank > 2 and value.data.size <= _MOST_CHECKED
+        finite = FINITE if is_filter and np.isfinite(value.data).all() else None
 
         def read(at: At) -> Expr:
-            source = self.tensor(CONSTANT, value, wish, tuple(shape[axis] for axis in order))
+            source = self.tensor(CONSTANT, value, wish, tuple(shape[axis] for axis in order), finite)
             return source.load([at[axis] for axis in order])
 
         return Operand(value.dtype, shape, read)

@@ -85,9 +85,9 @@ class Addressing:
         x, divisor = self.integer(index), self.divisor(size)
         if signed:  # -x - 1 is never negative where x is, and its quotient mirrors the one that rounds down
             flip = code.binary("ashr", x, literal(63))
-            whole = code.binary("xor", code.binary("udiv", code.binary("xor", x, flip), divisor), flip)
+            whole = code.binary("xor", code.quotient(code.binary("xor", x, flip), divisor), flip)
         else:
-            whole = code.binary("udiv", x, divisor)
+            whole = code.quotient(x, divisor)
         return whole if atom.op == "div" else code.binary("sub", x, code.binary("mul", whole, divisor))
 
     def within(self, index: Index, size: Any) -> Register:

@@ -40,7 +40,8 @@ class _Emitter:
         with code.loop("task", Register("%first", "i64"), Register("%last", "i64"), _written(body)) as rest:
             for task in tasks[:0:-1]:
                 count = memory.divisor(task.extent)
-                memory.now[task], rest = code.binary("urem", rest, count), code.binary("udiv", rest, count)
+                whole = code.quotient(rest, count)
+                memory.now[task], rest = code.binary("sub", rest, code.binary("mul", whole, count)), whole
             memory.now.update(dict.fromkeys(tasks[:1], rest))
             self.block(body)
 

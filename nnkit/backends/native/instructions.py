@@ -76,6 +76,13 @@ class Instructions(Function):
         a, b = self.aligned(a, b)
         return self.pure(f"{opcode} {a}, {b.name}", element or a.element, a.lanes, a, b)
 
+    def quotient(self, x: Register, divisor: Register) -> Register:
+        """Frozen, or LLVM's strength reduction would divide again in the innermost loop that uses it."""
+        return self.frozen(self.binary("udiv", x, divisor))
+
+    def frozen(self, x: Register) -> Register:
+        return self.pure(f"freeze {x}", x.element, x.lanes, x)
+
     def select(self, condition: Register, yes: Register, no: Register) -> Register:
         yes, no, _ = self.aligned(yes, no, condition) if condition.lanes else (*self.aligned(yes, no), None)
         return self.pure(f"select {condition}, {yes}, {no}", yes.element, yes.lanes, condition, yes, no)
@@ -119,7 +126,7 @@ class Instructions(Function):
                 "fptosi", x, "i64" if new.itemsize >= (4 if new.kind == "u" else 8) else "i32"
             )
         # Out of range the result is arbitrary, as in C. Frozen, it is at least one number.
-        return self.convert("trunc", self.pure(f"freeze {whole}", whole.element, x.lanes, whole), element)
+        return self.convert("trunc", self.frozen(whole), element)
 
     def aligned(self, *operands: Register) -> Sequence[Register]:
         lanes = max([operand.lanes for operand in operands])

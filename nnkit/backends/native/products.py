@@ -19,6 +19,8 @@ from nnkit.loops.terms import walk
 _MOST_ROWS = 8  # each needs a pointer
 _CACHED = 128 << 10  # bytes that stay in any second-level cache beside other data
 _BLOCK_ROWS = 256
+_FEW_STEPS = 4
+_LEAST_TASKS = 8
 
 
 class Tile(NamedTuple):
@@ -28,7 +30,7 @@ class Tile(NamedTuple):
     @property
     def cycles(self) -> float:
         """Of one step: two products or two loads start in a cycle, and a sum is ready after four."""
-        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 4.5) + 0.08 * self.vectors
+        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 4.5) + 0.3
 
     def time(self, rows: int, columns: int, lanes: int) -> float:
         return math.ceil(rows / self.rows) * math.ceil(columns / (self.vectors * lanes)) * self.cycles
@@ -107,17 +109,20 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     else:
         schedule, tiles_loop, row = _in_rows(schedule, product, tile, target)
         tile_loops.insert(0, row)
-        if (
-            is_small and row_count >= 16 * tile.rows
-        ):  # all of b stays in the cache, so each row is visited once
+        if is_small and row_count >= 16 * tile.rows:
+            # All of b stays in the cache, so each row is visited once.
             outer, inner = [*batch, tiles_loop], [f"{column}0", *depth]
         else:  # each panel of b serves a block of rows
-            blocks = math.ceil(row_count / _BLOCK_ROWS)
-            wanted = 8 // math.ceil(columns / (tile.vectors * lanes))
-            per_block = math.ceil(row_count / tile.rows / max(blocks, wanted, 1))
-            schedule = schedule.split(tiles_loop, max(per_block, 1))
+            panels = math.ceil(columns / (tile.vectors * lanes)) * target.count(
+                v.extent for v in product.batch
+            )
+            blocks = max(math.ceil(row_count / _BLOCK_ROWS), _LEAST_TASKS // max(panels, 1))
+            rows = _BLOCK_ROWS if blocks <= 1 else max(row_count / blocks, 1)
+            schedule = schedule.split(tiles_loop, math.ceil(rows / tile.rows))
             outer, inner = [*batch, f"{tiles_loop}0", f"{column}0"], [f"{tiles_loop}1", *depth]
     schedule = _tiled(schedule.reorder(*outer, *inner, *tile_loops), tile_loops).parallel(outer[-1])
+    if len(depth) > 1 and product.depth[-1].extent in range(_FEW_STEPS + 1):  # as in a conv of colours
+        schedule = schedule.unroll(depth[-1]).peel()
     schedule = schedule.pack(product.b.name) if packs else schedule
     return schedule.prefetch(product.b.name) if is_constant and not is_small else schedule
 
@@ -134,7 +139,7 @@ def schedule_of_rows(
     if row.name not in outer or any(row not in product.rows for product in found.values()):
         return None
     tile = best_tile(target.count([row.extent]), 64, lanes, target.vectors)
-    schedule = schedule.split(row.name, tile.rows).split(f"{row.name}0", _BLOCK_ROWS // 2 // tile.rows)
+    schedule = schedule.split(row.name, tile.rows).split(f"{row.name}0", math.ceil(_BLOCK_ROWS / tile.rows))
     shared = [*(name for name in outer if name != row.name), f"{row.name}00", f"{row.name}01"]
     around, inside = [], []
     for product in found.values():

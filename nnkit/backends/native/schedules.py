@@ -10,11 +10,11 @@ from functools import lru_cache
 from nnkit.backends.native import products, winograd
 from nnkit.backends.native.target import Target, places
 from nnkit.loops import Algorithm, Expr, Index, Schedule, Stage, flattened, variable
+from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import substituted, walk
 
 _TASK = 256  # instructions, beside which finding a task's indices costs little
-_MOST_TAPS = 25
-_PIXELS = 4  # neighbours in a row share most of their window
+_WIDEST_WINDOW = 11
 
 
 @lru_cache(maxsize=1024)
@@ -37,27 +37,38 @@ def _one_stage(schedule: Schedule, target: Target) -> Schedule:
     serial = [loop.name for loop in stage.ordered]
     if along is None:
         return _in_tasks(schedule.reorder(*outer, *serial, *reduced), outer, target)
-    name, tile = along.name, []
-    taps = [loop.extent for loop in schedule.order if loop.name in reduced]
-    is_window = name in outer and len(outer) > 1 and 0 < target.count(taps) <= _MOST_TAPS * 4
-    is_window = is_window and bool(taps) and all(isinstance(count, int) for count in taps)
-    schedule = schedule.split(name, _width(stage, along, target, several=bool(reduced) and not is_window))
-    if name in reduced:
-        reduced = [*(each for each in reduced if each != name), f"{name}0"]
-    else:
-        outer.remove(name)
-        if is_window:
-            schedule, tile = schedule.split(outer[-1], _PIXELS), [f"{outer[-1]}1"]
-            outer[-1] += "0"
-        outer.append(f"{name}0")
-    # Where steps depend on each other, whole vectors of independent results go through them together.
-    schedule = schedule.reorder(*outer, *serial, *reduced, *tile, f"{name}1").vectorize(f"{name}1")
-    if is_window:
-        small = reduced if target.count(taps) <= _MOST_TAPS else reduced[-1:] * (taps[-1] <= _MOST_TAPS)  # type: ignore[operator]
-        for loop in (*small, *tile):
-            schedule = schedule.unroll(loop)
-        return _in_tasks(schedule, outer[:-1], target)
+    name, taps = along.name, [loop.extent for loop in schedule.order if loop.name in reduced]
+    is_window = bool(taps) and all(isinstance(count, int) and count <= _WIDEST_WINDOW for count in taps)
+    if is_window and name in outer and len(outer) > 1 and not serial:
+        return _windows(schedule, along, [each for each in outer if each != name], reduced, target)
+    schedule = schedule.split(name, _width(stage, along, target, several=bool(reduced)))
+    for names in (outer, reduced):
+        if name in names:
+            names[:] = [*(each for each in names if each != name), f"{name}0"]
+    schedule = schedule.reorder(*outer, *serial, *reduced, f"{name}1").vectorize(f"{name}1")
     return _in_tasks(schedule, outer, target)
+
+
+def _windows(
+    schedule: Schedule, channel: Index, outer: list[str], taps: list[str], target: Target
+) -> Schedule:
+    """For pools and depthwise convs: neighbours in a row go together, since they share most of their windows."""
+    stage, c, w = schedule.algorithm.last, channel.name, outer[-1]
+    lanes, channels = target.lanes(stage), target.count([channel.extent])
+    pairs = -channels % (2 * lanes) < lanes and lanes < 32
+    schedule = schedule.split(c, lanes * (1 + pairs)).split(w, 4 if pairs else 6)
+    outer[-1] = f"{w}0"
+    schedule = schedule.reorder(*outer, f"{c}0", *taps, f"{w}1", f"{c}1")
+    schedule = _in_tasks(
+        schedule.vectorize(f"{c}1").unroll(f"{w}1").unroll(taps[-1]), outer[:-1] or outer, target
+    )
+    for weights in (term for term in walk(stage.reduction) if term.op == CONSTANT):
+        if all(
+            place.variables.isdisjoint(set(stage.axes) - {channel})
+            for place in places(t for t in stage.terms if t.op == "load" and t.args[1] is weights)
+        ):
+            schedule = schedule.pack(weights.name)
+    return schedule
 
 
 def _rows(schedule: Schedule, target: Target) -> Schedule:

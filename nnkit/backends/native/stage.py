@@ -118,7 +118,9 @@ class NativeStage:
 
     def _method(self, node: Node, operands: Sequence[Operand]) -> Start | None:
         return (
-            winograd.start(node, operands) if not self.direct and winograd.pays(node, self.target) else None
+            winograd.start(node, operands, self.target)
+            if not self.direct and winograd.pays(node, self.target)
+            else None
         )
 
     def _kernel(self, group: Group) -> Kernel:

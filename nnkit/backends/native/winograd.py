@@ -34,7 +34,8 @@ from nnkit.ops.windows import LAST
 from nnkit.shapes import ceil_div
 
 _LEAST_CHANNELS = 16
-_LEAST_CELLS = 64
+_LEAST_CELLS = 36
+_FEW_TILES, _PART = 64, 128
 _BLOCK_BYTES = 256 << 10
 
 
@@ -64,11 +65,14 @@ def pays(node: Node, target: Target) -> bool:
     return not all((np.rint(part) == part).all() for part in (w.data[1, 1, 0], w.data))
 
 
-def start(node: Node, operands: Sequence[Operand]) -> Start:
+def start(node: Node, operands: Sequence[Operand], target: Target) -> Start:
     x, w, *bias = operands
     (top, _), (left, _) = node.attrs["pads"]
     batch, height, width, made = node.output.shape
-    n, c = variable("n", batch), variable("c", made)
+    # With few tiles the filter is what takes long to read, so threads divide the output channels among them.
+    is_small = target.count([ceil_div(height, 2), ceil_div(width, 2)]) <= _FEW_TILES
+    parts = made // _PART if is_small and made % _PART == 0 else 1
+    n, part, c = variable("n", batch), variable("part", parts), variable("c", made // parts)
     h, v = variable("h", ceil_div(height, 2)), variable("w", ceil_div(width, 2))
     down, across = variable("down", 2), variable("across", 2)
 
@@ -86,15 +90,17 @@ def start(node: Node, operands: Sequence[Operand]) -> Start:
     )
     products = stored(
         "products",
-        {"p": 4, "q": 4, "co": made},
-        lambda p, q, co: total({"k": x.shape[3]}, lambda k: data(p, q, k) * weight(p, q, k, co)),
+        {"p": 4, "q": 4, "co": c.extent},
+        lambda p, q, co: total(
+            {"k": x.shape[3]}, lambda k: data(p, q, k) * weight(p, q, k, part * c.extent + co)
+        ),
     )
     y = _of_products(down, lambda row: _of_products(across, lambda column: products(row, column, c)))
     y = checked(abs(y) < math.inf, y)
-    at = n, h * 2 + down, v * 2 + across, c
-    value = activated(y + bias[0][c] if bias else y, node.attrs["activation"])
+    at = n, h * 2 + down, v * 2 + across, part * c.extent + c
+    value = activated(y + bias[0][at[3]] if bias else y, node.attrs["activation"])
     return Start(
-        (n, h, v, c, down, across), at, value, conditions(within(at[1], height), within(at[2], width))
+        (n, h, v, part, c, down, across), at, value, conditions(within(at[1], height), within(at[2], width))
     )
 
 
@@ -109,17 +115,18 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     count, taken, made = (target.count(loops[n].extent for n in names) for names in (places, ["ci"], ["co"]))
     tile = tile or best_tile(count, made, lanes, target.vectors)
     fitting = max(_BLOCK_BYTES // (64 * (taken + made)), 24)
-    blocks = 2 * math.ceil(count / fitting / 2)
+    parts = ["part"] * ("part" in loops)
+    blocks = math.ceil(count / _FEW_TILES) if parts else 2 * math.ceil(count / fitting / 2)
     schedule = plain.merge("tile", *places).split("tile", tile.rows)
     schedule = schedule.split("tile0", max(math.ceil(count / tile.rows / max(blocks, 1)), 1))
     schedule = (
         schedule.split("co", tile.vectors * lanes).split("co1", lanes).split("ci", lanes).split("c", lanes)
     )
     schedule = schedule.reorder(
-        *("tile00", "p", "q", "co0", "tile01", "k", "tile1", "co10", "co11"),
+        *("tile00", *parts, "p", "q", "co0", "tile01", "k", "tile1", "co10", "co11"),
         *("ci0", "r", "s", "ci1", "c0", "down", "across", "c1"),
     )
     for loop in ("r", "s", "co10", "down", "across"):
         schedule = schedule.unroll(loop)
     schedule = schedule.unroll("tile1", "products").vectorize("ci1").vectorize("co11").vectorize("c1")
-    return schedule.parallel("tile00").pack("w").prefetch("w")
+    return schedule.parallel("part" if parts else "tile00").pack("w").prefetch("w")
