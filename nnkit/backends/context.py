@@ -52,13 +52,20 @@ class Context:
         key = value.name, layout
         with self.lock:
             if key not in self.constants:
-                data, backend = value.data, self.backend
-                upload = self.uploads.fetch(
-                    (backend.name, layout), data, lambda: backend.upload(arrange(data) if arrange else data)
+                data, place = value.data, (self.backend.name, layout)
+                upload = self.uploads.find(place, data)
+                self.hold(
+                    key,
+                    upload
+                    or self.uploads.add(place, data, self.backend.upload(arrange(data) if arrange else data)),
                 )
-                self._held.append(upload)
-                self.constants[key] = upload.tensor
             return self.constants[key]
+
+    def hold(self, key: tuple[str, str], upload: Upload) -> Any:
+        """Keep a constant for as long as the program lives."""
+        self._held.append(upload)
+        self.constants[key] = upload.tensor
+        return upload.tensor
 
     @cached_property
     def facts(self) -> Facts:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -27,15 +27,28 @@ class Uploads:
     def __init__(self) -> None:
         self._found: WeakValueDictionary[Hashable, Upload] = WeakValueDictionary()
 
-    def fetch(self, place: Hashable, data: Array, upload: Callable[[], Any]) -> Upload:
+    def find(self, place: Hashable, data: Array) -> Upload | None:
         """`place` tells the backend and the layout."""
-        if data.dtype.kind in "OTU":
-            return Upload(data, upload())
-        key = place, data.dtype, data.shape, data.flat[:: data.size // 256 + 1].tobytes()
-        found = self._found.get(key)
-        if found is None or not (found.data is data or np.array_equal(_bits(found.data), _bits(data))):
-            self._found[key] = found = Upload(data, upload())
-        return found
+        found = self._found.get(_key(place, data))
+        return (
+            found
+            if found and (_is_same(found.data, data) or np.array_equal(_bits(found.data), _bits(data)))
+            else None
+        )
+
+    def add(self, place: Hashable, data: Array, tensor: Any) -> Upload:
+        self._found[_key(place, data)] = upload = Upload(data, tensor)
+        return upload
+
+
+def _key(place: Hashable, data: Array) -> Hashable:
+    if data.dtype.kind in "OTU":
+        return object()  # its bits are pointers, so it is never found again
+    return place, data.dtype, data.shape, data.flat[:: data.size // 256 + 1].tobytes()
+
+
+def _is_same(a: Array, b: Array) -> bool:
+    return bool(a.__array_interface__ == b.__array_interface__)
 
 
 def _bits(array: Array) -> Array:

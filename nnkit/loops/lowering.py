@@ -177,7 +177,8 @@ class _Lowering:
                     VECTOR if all(place.stride(own[-1]) in (0, 1) for place in places) else UNROLLED
                 )
             if for_good:
-                tasks = tuple(own[:1]) if len(own) > 1 else ()
+                plain = _picks_innermost(value, plain)
+                tasks = tuple(each for each in list(plain)[:1] if plain[each] == RANGE)
                 rest = {each: kind for each, kind in plain.items() if each not in tasks}
                 self.setup.append((copy, Loops(tasks, nest(rest, (), store(copy, own, value)))))
             else:
@@ -187,6 +188,13 @@ class _Lowering:
             return copy.load(own)
 
         return (rewritten(term, replace) if self.schedule.packed else term), tuple(hints)
+
+
+def _picks_innermost(value: Expr, kinds: dict[Index, str]) -> dict[Index, str]:
+    """Written out side by side, the options of a `pick` share their loads, and nothing is left to choose."""
+    picks = {term.args[1] for term in walk(value) if term.op == "pick"} & kinds.keys()
+    rest = {each: RANGE for each in kinds if each not in picks}
+    return rest | {each: UNROLLED for each in kinds if each in picks} if picks else kinds
 
 
 def _next_panel(copy: Tensor, own: Sequence[Index], kinds: Kinds, outer: int, tails: Sequence[Expr]) -> Block:

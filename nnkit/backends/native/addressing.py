@@ -68,7 +68,11 @@ class Addressing:
                 found.append(value if factor == 1 else self.code.binary("mul", value, self.size(factor)))
         for size, count in fixed.items():
             if type(size) is Argument and count:
-                found.append(self.code.binary("mul", self.size(size), literal(count)))
+                found.append(
+                    self.size(size)
+                    if count == 1
+                    else self.code.binary("mul", self.size(size), literal(count))
+                )
         number = sum(size * count for size, count in fixed.items() if type(size) is int)
         return sorted(found, key=lambda part: (part.lanes, part.depth)) + [literal(number)] * bool(number)
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit.backends.context import Context
 from nnkit.backends.fusion.group import memory_order
 from nnkit.backends.kernel import Kernel
+from nnkit.backends.native import jit
 from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.plan import Launch, Steps, Workspace, allocated
 from nnkit.backends.native.pool import aligned
@@ -20,23 +21,35 @@ from nnkit.ir import Array, Value
 from nnkit.loops import Loops, Tensor
 
 
+class Packing(NamedTuple):
+    source: Value
+    copy: Tensor
+    setup: Loops
+
+
 def build(kernels: Sequence[Kernel], ends: Sequence[Value], context: Context) -> tuple[Steps, list[Kernel]]:
     """The steps, and the kernel that each belongs to."""
+    backend: Any = context.backend
+    every = (
+        each for kernel in kernels for schedule in kernel.schedules for each in _with_setup(schedule.loops)
+    )
+    jit.compiled((routine_of(loops).code for loops in every), backend.cpu)  # all in one go
     launches, owners, packing = [], [], {}
     for kernel in kernels:
         for loops in (schedule.loops for schedule in kernel.schedules):
             held: dict[Tensor, Any] = dict(kernel.memory)
             for copy, setup in loops.setup:
                 (source,) = {held[each] for each in routine_of(setup).tensors if each is not copy}
-                held[copy] = source.name, setup.body
-                packing[held[copy]] = copy, _launch(setup, held)
+                held[copy] = Packing(source, copy, setup)
+                packing[held[copy]] = _launch(setup, held)
             launches.append(_launch(loops, held))
             owners.append(kernel)
-    backend: Any = context.backend
-    with context.lock:
-        _pack({key: job for key, job in packing.items() if key not in context.constants}, context)
-    arrays = {**_constants(launches), **{key: context.constants[key] for key in packing}}
+    arrays = {**_constants(launches), **_packed(packing, context)}
     return Steps(launches, ends, arrays, backend.cpu, backend.threads), owners
+
+
+def _with_setup(loops: Loops) -> list[Loops]:
+    return [loops, *(setup for _, setup in loops.setup)]
 
 
 def _launch(loops: Loops, held: Mapping[Tensor, Hashable]) -> Launch:
@@ -44,30 +57,34 @@ def _launch(loops: Loops, held: Mapping[Tensor, Hashable]) -> Launch:
     return Launch(routine, tuple(held.get(each, each) for each in routine.tensors))
 
 
-def _constants(launches: Sequence[Launch]) -> dict[Any, Array]:
+def _constants(launches: Iterable[Launch]) -> dict[Any, Array]:
     values = {
         held for launch in launches for held in launch.tensors if isinstance(held, Value) and held.is_constant
     }
-    return {
-        value: np.require(value.data.transpose(memory_order(value.data)), requirements="C")
-        for value in values
-    }
+    return {value: np.require(_as_it_lies(value), requirements="C") for value in values}
 
 
-def _pack(jobs: Mapping[Any, tuple[Tensor, Launch]], context: Context) -> None:
-    """All copies lie in one block, in the order of their use, which the system can give large pages."""
-    if not jobs:
-        return
+def _as_it_lies(constant: Value) -> Array:
+    return constant.data.transpose(memory_order(constant.data))
+
+
+def _packed(jobs: Mapping[Packing, Launch], context: Context) -> dict[Any, Array]:
+    """New copies lie in one block, in the order of their use, which the system can give large pages."""
     backend: Any = context.backend
-    sizes = [-(-math.prod(copy.shape) * copy.dtype.itemsize // LINE) * LINE for copy, _ in jobs.values()]
+    known = {job: context.uploads.find(job.setup.body, _as_it_lies(job.source)) for job in jobs}
+    new = [job for job in jobs if known[job] is None]
+    sizes = [-(-math.prod(job.copy.shape) * job.copy.dtype.itemsize // LINE) * LINE for job in new]
     block, starts = allocated(aligned, sum(sizes)), itertools.accumulate(sizes, initial=0)
     copies = {
-        key: np.ndarray(c.shape, c.dtype, block, at)
-        for (key, (c, _)), at in zip(jobs.items(), starts, strict=False)
+        job: np.ndarray(job.copy.shape, job.copy.dtype, block, at)
+        for job, at in zip(new, starts, strict=False)
     }
-    launches = [launch for _, launch in jobs.values()]
-    prepared(launches, {**_constants(launches), **copies}, backend.cpu, backend.threads)()
-    context.constants.update(copies)
+    if launches := [jobs[job] for job in new]:
+        prepared(launches, {**_constants(launches), **copies}, backend.cpu, backend.threads)()
+    for job, found in known.items():
+        upload = found or context.uploads.add(job.setup.body, _as_it_lies(job.source), copies[job])
+        copies[job] = context.hold((job.source.name, f"packed as {list(job.copy.shape)}"), upload)
+    return copies
 
 
 def prepared(

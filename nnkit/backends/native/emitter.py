@@ -17,6 +17,8 @@ from nnkit.loops.terms import walk
 
 PARAMETERS = "ptr %arguments, ptr %addresses, i64 %first, i64 %last, ptr %scratch"
 """A kernel runs its tasks from `first` up to `last`. Its arguments are its sizes, then its tensors' places."""
+# Tuning for one CPU orders the instructions, which takes an eighth of the compile time and gains nothing.
+_ATTRIBUTES = 'nounwind "tune-cpu"="generic"'
 
 
 def emit(code: Statement, name: str) -> tuple[str, list[str]]:
@@ -24,7 +26,7 @@ def emit(code: Statement, name: str) -> tuple[str, list[str]]:
     tasks, body, size_count = code.args
     emitter = _Emitter(size_count)
     emitter.kernel(tasks, body)
-    definition = f"define void @{name}({PARAMETERS}) nounwind {{\n{emitter.code.body}\n  ret void\n}}"
+    definition = f"define void @{name}({PARAMETERS}) {_ATTRIBUTES} {{\n{emitter.code.body}\n  ret void\n}}"
     return definition, list(emitter.code.declarations)
 
 
@@ -69,7 +71,10 @@ class _Emitter:
                 self.block(body)
         else:
             end = memory.size(variable.extent) if stop is None else memory.integer(stop)
-            with self.code.loop(variable.name, literal(0), end, _written(body)) as memory.now[variable]:
+            steps = self.code.loop(
+                variable.name, literal(0), end, _written(body), may_be_empty=stop is not None
+            )
+            with steps as memory.now[variable]:
                 self.block(body)
 
     @contextmanager

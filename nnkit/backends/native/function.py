@@ -88,9 +88,16 @@ class Function:
         return f"call {result} @{name}({', '.join(map(str, operands))})"
 
     @contextmanager
-    def loop(self, name: str, start: Register, stop: Register, writes: frozenset[Any]) -> Iterator[Register]:
+    def loop(
+        self, name: str, start: Register, stop: Register, writes: frozenset[Any], may_be_empty: bool = True
+    ) -> Iterator[Register]:
         label = f"{name}.{next(self._numbers)}"
-        with self.branch(self.pure(f"icmp slt {start}, {stop.name}", "i1", 0, start, stop)):
+        runs = (
+            self.pure(f"icmp slt {start}, {stop.name}", "i1", 0, start, stop)
+            if may_be_empty
+            else literal(1, "i1")
+        )
+        with self.branch(runs):
             with self._scope(_Scope(True, writes)) as body:
                 yield Register(f"%{label}", "i64", 0, len(self._scopes) - 1)
             self._scopes[-1].lines += [

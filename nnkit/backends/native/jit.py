@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
@@ -23,15 +25,31 @@ _compiled: Recent[Code] = Recent(1024)  # for all programs
 
 
 def compiled(routines: Iterable[Statement], cpu: Cpu) -> dict[Statement, Code]:
-    found = {code: _compiled.get((code, cpu)) for code in routines}
-    names = {code: f"kernel_{number}" for number, code in enumerate(found) if not found[code]}
-    new = load(module_text(names), list(names.values()), cpu) if names else []
-    found.update((code, _compiled.put((code, cpu), made)) for code, made in zip(names, new, strict=True))
-    return found  # type: ignore[return-value]
+    """While this thread makes the routines and writes their text, another runs LLVM on those that are ready."""
+    found: dict[Statement, Any] = {}
+    ready: SimpleQueue[tuple[Statement, str, Any]] = SimpleQueue()
+
+    def load_ready() -> None:
+        batch = [ready.get() for _ in range(ready.qsize())]
+        if batch:
+            codes, names, functions = zip(*batch, strict=True)
+            for code, made in zip(codes, load(_joined(functions), names, cpu), strict=True):
+                found[code] = _compiled.put((code, cpu), made)
+
+    with ThreadPoolExecutor(1) as helper:
+        jobs = []
+        for code in routines:
+            if code not in found and found.setdefault(code, _compiled.get((code, cpu))) is None:
+                name = f"kernel_{len(jobs)}"
+                ready.put((code, name, emit(code, name)))
+                jobs.append(helper.submit(load_ready))
+        for job in jobs:
+            job.result()
+    return found
 
 
-def module_text(names: dict[Statement, str]) -> str:
-    definitions, declarations = zip(*(emit(code, name) for code, name in names.items()), strict=True)
+def _joined(functions: Sequence[Sequence[Any]]) -> str:
+    definitions, declarations = zip(*functions, strict=True)
     return "\n\n".join([*definitions, "\n".join({line: None for lines in declarations for line in lines})])
 
 
@@ -43,11 +61,11 @@ def load(text: str, names: Sequence[str], cpu: Cpu) -> list[Code]:
 
 
 def source(code: Statement, cpu: Cpu) -> str:
-    return str(optimised(module_text({code: "kernel"}), _machine(cpu)))
+    return str(optimised(_joined([emit(code, "kernel")]), _machine(cpu)))
 
 
 def assembly(code: Statement, cpu: Cpu) -> str:
-    return assembly_of(module_text({code: "kernel"}), cpu)
+    return assembly_of(_joined([emit(code, "kernel")]), cpu)
 
 
 def assembly_of(text: str, cpu: Cpu) -> str:

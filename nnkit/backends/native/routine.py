@@ -29,7 +29,10 @@ class Argument:
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """Equal `code` is the same machine code. In it, a tensor's name is its place in `tensors`."""
+    """Equal `code` is the same machine code.
+
+    In it a tensor's name is its place in `tensors`, and a loop that surely runs through its extent has no stop.
+    """
 
     code: Statement
     sizes: tuple[Size, ...]
@@ -84,8 +87,10 @@ class _Generalising:
             case "variable", (name, extent):
                 return Index("variable", name, self.argument(extent, term, term in self.counted))
             case "sum", (constant, terms):
-                scaled = tuple((inside(atom), self.argument(factor, term, True)) for atom, factor in terms)
-                return Index("sum", self.argument(constant, term, bool(terms)), scaled)
+                scaled = tuple(
+                    (inside(a), self.argument(f, term, a in self.counted or _is_tiny(f))) for a, f in terms
+                )
+                return Index("sum", self.argument(constant, term, bool(terms) and _is_tiny(constant)), scaled)
             case "div" | "mod", (index, size) if isinstance(term, Index):
                 signed = not ((ends := bounds(index)) and never_negative(ends[0]))
                 is_shift = isinstance(size, int) and size.bit_count() == 1
@@ -107,7 +112,9 @@ class _Generalising:
             case "store", (target, at, value):
                 place = self.place(target, flattened(at, target.shape), inside)
                 return Statement("store", inside(target), place, inside(value))
-            case "for", (kind, variable, stop, body) if stop is as_index(variable.extent):
+            case "for", (kind, variable, stop, body) if stop is as_index(variable.extent) and never_negative(
+                variable.extent - 1
+            ):
                 return Statement("for", kind, inside(variable), None, inside(body))
         return self.tensor(term) if isinstance(term, Tensor) else None
 
@@ -115,15 +122,15 @@ class _Generalising:
         """Steps inside a row stay in the code, and become part of an instruction. Steps between rows vary."""
         row = source.shape[-1] if source.shape else 1
 
-        def number(size: Size) -> Any:
+        def number(size: Size, atom: Index | None = None) -> Any:
             if source.role == REGISTERS:
                 return size
             in_row = not (isinstance(size, int) and isinstance(row, int)) or abs(size) < row
-            return self.argument(size, source, in_row or source.name.endswith("_packed"))
+            stays = source.name.endswith("_packed") or (in_row and (atom in self.counted or _is_tiny(size)))
+            return self.argument(size, source, stays)
 
-        return Index(
-            "sum", number(place.constant), tuple((inside(a), number(f)) for a, f in place.terms.items())
-        )
+        terms = tuple((inside(atom), number(factor, atom)) for atom, factor in place.terms.items())
+        return Index("sum", number(place.constant), terms)
 
     def tensor(self, each: Tensor) -> Tensor:
         if each.role == REGISTERS:
@@ -134,6 +141,11 @@ class _Generalising:
             return tensor(LOCAL, each.name, each.dtype, (), start)
         self.outside.append(each)
         return tensor("memory", str(len(self.outside) - 1), each.dtype, ())
+
+
+def _is_tiny(size: Size) -> bool:
+    """Such as a tile's height, a stride or a pad, of which a model has few."""
+    return isinstance(size, int) and abs(size) <= 8
 
 
 def _instructions(block: Block) -> Size:
