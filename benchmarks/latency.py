@@ -1,26 +1,29 @@
-"""nnkit beside ONNX Runtime: `python -m benchmarks.latency [MODEL ...] [--batch 1 8] [--ablate] [--lengths]`.
+"""nnkit beside its peers: `python -m benchmarks.latency [MODEL ...] [--batch 1 8] [--lengths] [--first]`.
 
 Each contender runs with its defaults in a process of its own, and they take turns, so that a slow moment
-of the machine hits all alike. ONNX Runtime gets the better of the file as exported and the file after
-onnxscript's optimiser.
+of the machine hits all alike. "The peer" is the faster of OpenVINO and ONNX Runtime, which gets the better of
+the file as exported and the file after onnxscript's optimiser. A model is a reference model's name, or any
+ONNX file, with `--size` for its symbols.
 """
 
 import argparse
 import multiprocessing
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
+from importlib.metadata import version
 from pathlib import Path
-
-import numpy as np
 
 from tests.support import models
 
 MODELS = ("minilm", "resnet50", "distilgpt2", "mobilenet", "piper")
 TURN_SECONDS = 0.15
 PAUSE_SECONDS = 0.1  # for the threads of the last contender to stop spinning
+_REPEATS = 5
 
 
 def open_nnkit(path, **options):
@@ -36,6 +39,14 @@ def open_onnx_runtime(path):
     onnxruntime.set_default_logger_severity(4)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)[0]
+
+
+def open_openvino(path):
+    import openvino
+
+    model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})  # not bfloat16
+    request = model.create_infer_request()
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
 def serve(pipe, opener, path, options):
@@ -62,7 +73,7 @@ class Contender:
         self.process.start()
         theirs.close()
         self.feeds, self.turns = feeds, []
-        (self.first,), self.result, self.memory = self.ask([feeds])
+        _, self.result, self.memory = self.ask([feeds])
 
     def ask(self, batches, seconds=0):
         self.pipe.send((batches, seconds))
@@ -92,36 +103,33 @@ def ratios(ours, theirs):
     return statistics.quantiles([a / b for a, b in zip(ours.turns, theirs.turns, strict=True)], n=4)
 
 
-def simplified(name, folder):
+def simplified(path, folder):
     import onnx
     import onnxscript.optimizer
 
-    path = folder / f"{name}.onnx"
-    if not path.exists():
-        onnx.save(onnxscript.optimizer.optimize(onnx.load(models.find(name))), path)
-    return path
+    if not (folder / path.name).exists():
+        onnx.save(onnxscript.optimizer.optimize(onnx.load(path)), folder / path.name)
+    return folder / path.name
 
 
-def matmul_peak():
-    """XLA's best rate, in FLOP/s, on a product of large matrices."""
-    import jax
+def model_and_feeds(name, batch, sizes):
+    import nnkit as nk
+    from nnkit.runtime.feeds import example_sizes, generate
 
-    x, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda a: a @ a)
-    times = []
-    for _ in range(12):
-        started = time.perf_counter()
-        product(x).block_until_ready()
-        times.append(time.perf_counter() - started)
-    return 2 * 2048**3 / min(times)
+    if name in models.NAMES:
+        return models.find(name), models.feeds(name, batch=batch)
+    graph = nk.load(name)
+    known = {symbol: size for symbol, size in sizes.items() if symbol in graph.symbols}
+    return Path(name), generate(graph, example_sizes(graph, known, batch))
 
 
-def flops(name, feeds):
-    """Of the optimised graph, before any target rule saves some."""
+def flops(path, feeds):
+    """Of the optimised graph, with every conv counted by its definition."""
     import nnkit as nk
     from nnkit.ops import Arrays, run_graph
     from nnkit.shapes import evaluate
 
-    graph, sizes = nk.optimize(nk.load(models.find(name))), {}
+    graph, sizes = nk.optimize(nk.load(path)), {}
     run_graph(Arrays(), graph, [feeds[value.name] for value in graph.inputs], sizes)
     return evaluate(graph.summary().total.flops, sizes)
 
@@ -136,63 +144,65 @@ def print_header(*titles):
     print_row(*["---"] * len(titles))
 
 
-def compare(names, batch, rounds, folder, peak):
-    titles = "nnkit ms", "ORT ms", "ratio (quartiles)", "of peak", "first result s", "peak MB", "file MB"
+def compare(names, batch, folder, peak, args):
+    titles = "nnkit ms", "ORT ms", "OpenVINO ms", "over the peer (quartiles)", "of peak", "peak MB"
     print_header(f"batch {batch}", *titles)
     medians = []
     for name in names:
-        path, feeds = models.find(name), models.feeds(name, batch=batch)
-        files = path, simplified(name, folder)
-        ours, *peers = (
-            Contender(open_nnkit, path, feeds),
-            *(Contender(open_onnx_runtime, f, feeds) for f in files),
-        )
-        race([ours, *peers], rounds)
-        models.assert_matches(ours.result, peers[0].result, name)
-        theirs = min(peers, key=lambda peer: peer.seconds)
-        low, median, high = ratios(ours, theirs)
+        path, feeds = model_and_feeds(name, batch, args.sizes)
+        ours = Contender(open_nnkit, path, feeds, backend=args.backend)
+        runtimes = [Contender(open_onnx_runtime, file, feeds) for file in (path, simplified(path, folder))]
+        openvino = Contender(open_openvino, path, feeds)
+        race([ours, *runtimes, openvino], args.rounds)
+        models.assert_matches(ours.result, runtimes[0].result, name)
+        runtime = min(runtimes, key=lambda peer: peer.seconds)
+        low, median, high = ratios(ours, min(runtime, openvino, key=lambda peer: peer.seconds))
         medians.append(median)
         print_row(
-            name,
-            f"{ours.seconds * 1e3:.1f}",
-            f"{theirs.seconds * 1e3:.1f}",
+            Path(name).stem,
+            *(f"{each.seconds * 1e3:.1f}" for each in (ours, runtime, openvino)),
             f"{median:.2f} ({low:.2f}–{high:.2f})",
-            f"{flops(name, feeds) / ours.seconds / peak:.0%}",
-            f"{ours.first:.1f}",
+            f"{flops(path, feeds) / ours.seconds / peak:.0%}",
             ours.memory // 10**6,
-            path.stat().st_size // 10**6,
         )
-    print_row("geometric mean", "", "", f"{statistics.geometric_mean(medians):.2f}", *[""] * 4)
+    print_row("geometric mean", "", "", "", f"{statistics.geometric_mean(medians):.2f}", "", "")
 
 
-def ablate(names, rounds):
-    import nnkit as nk
-    from nnkit.passes import RULES
-
-    print_header("model", "time without a pass, over time with all")
+def first_results(names):
+    """From the start of Python to the first result. Nothing is cached between processes."""
+    print_header("first result", "native s", "XLA s", "ratio")
     for name in names:
-        path, feeds = models.find(name), models.feeds(name)
-        used = {step.name for step in nk.compile(nk.load(path)).graph.history}
-        rules = [rule.name for rule in RULES.values() if rule.family == "target" and rule.name in used]
-        ours = Contender(open_nnkit, path, feeds)
-        others = [Contender(open_nnkit, path, feeds, skip=[rule]) for rule in rules]
-        race([ours, *others], rounds)
-        cells = (f"`{rule}` {ratios(other, ours)[1]:.2f}" for rule, other in zip(rules, others, strict=True))
-        print_row(name, ", ".join(cells))
+        times = {"native": [], "xla": []}
+        for backend in [*times] * _REPEATS:
+            code = (
+                "import os, nnkit as nk; from tests.support.models import feeds, find;"
+                f"nk.compile(nk.load(find({name!r})), backend={backend!r}).run(feeds({name!r})); os._exit(0)"
+            )
+            started = time.perf_counter()
+            subprocess.run([sys.executable, "-c", code], check=True)
+            times[backend].append(time.perf_counter() - started)
+        ours, xla = map(statistics.median, times.values())
+        print_row(name, f"{ours:.1f}", f"{xla:.1f}", f"{ours / xla:.2f}")
 
 
-def lengths(names):
-    print_header("30 new lengths, `jit_after=2`", "nnkit s", "ORT s", "ratio")
+def lengths(names, backend):
+    """After one call at another length. Each repeat has fresh processes, so that every length is new."""
+    print_header("30 new lengths", "nnkit s", "ORT s", "ratio")
     for name in (name for name in names if name in ("minilm", "piper")):
         path, calls = models.find(name), [models.feeds(name, length=length) for length in range(20, 80, 2)]
-        first = models.feeds(name, length=9)
-        contenders = (
-            Contender(open_nnkit, path, first, jit_after=2),
-            Contender(open_onnx_runtime, path, first),
-        )
-        ours, theirs = (sum(contender.ask(calls)[0]) for contender in contenders)
-        race(contenders, 0)
-        print_row(name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.1f}")
+        first, totals = models.feeds(name, length=9), []
+        for _ in range(_REPEATS):
+            pair = (
+                Contender(open_nnkit, path, first, backend=backend),
+                Contender(open_onnx_runtime, path, first),
+            )
+            totals.append([])
+            for contender in pair:
+                time.sleep(PAUSE_SECONDS)
+                totals[-1].append(sum(contender.ask(calls)[0]))
+            race(pair, 0)
+        ours, theirs = sorted(totals, key=lambda pair: pair[0] / pair[1])[_REPEATS // 2]
+        print_row(name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}")
 
 
 def system_facts(path):
@@ -207,27 +217,29 @@ def cpu_name():
 
 
 def main():
-    import jax
-    import onnxruntime
+    from nnkit.backends.native import Native
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=MODELS)
     parser.add_argument("--batch", type=int, nargs="*", default=[1, 8])
+    parser.add_argument("--size", action="append", default=[], metavar="SYMBOL=N")
+    parser.add_argument("--backend", help="in place of the default")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--ablate", action="store_true", help="leave each target pass out in turn")
     parser.add_argument("--lengths", action="store_true", help="time calls whose length keeps changing")
+    parser.add_argument("--first", action="store_true", help="time the first result in a fresh process")
     args = parser.parse_args()
-    peak = matmul_peak()
-    versions = f"JAX {jax.__version__}, ONNX Runtime {onnxruntime.__version__}, NumPy {np.__version__}"
-    print(f"{cpu_name()}; matmul peak {peak / 1e9:.0f} GFLOP/s; {versions}")
+    args.sizes = {name: int(size) for name, size in (pair.split("=") for pair in args.size)}
+    roof = Native().roof()
+    versions = ", ".join(f"{name} {version(name)}" for name in ("llvmlite", "onnxruntime", "openvino"))
+    print(f"{cpu_name()}; {roof.flops / 1e9:.0f} GFLOP/s, {roof.bytes / 1e9:.0f} GB/s; {versions}")
     with tempfile.TemporaryDirectory() as folder:
         for batch in args.batch:
-            names = [name for name in args.names if batch == 1 or name != "piper"]
-            compare(names, batch, args.rounds, Path(folder), peak)
-    if args.ablate:
-        ablate(args.names, args.rounds)
+            names = [name for name in args.names if batch == 1 or name not in ("piper", "distilgpt2")]
+            compare(names, batch, Path(folder), roof.flops, args)
     if args.lengths:
-        lengths(args.names)
+        lengths(args.names, args.backend)
+    if args.first:
+        first_results(args.names)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,8 @@ def _assignment(target: str, value: Expr) -> Iterator[str]:
             if part not in seen:
                 seen.add(part)
                 yield from name_parts(part, seen)
-                if isinstance(part, Expr) and uses[part] > 1 and part.op not in ("number", "within"):
+                is_long = part.op in ("div", "mod") if isinstance(part, Index) else isinstance(part, Expr)
+                if is_long and uses[part] > 1 and part.op not in ("number", "within"):
                     yield f"t{len(names)} = {_formula(part, names)}"
                     names[part] = f"t{len(names)}"
 

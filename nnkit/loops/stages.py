@@ -47,14 +47,15 @@ def tensor(role: str, name: str, dtype: DType, shape: Sequence[Size], source: An
     return Tensor(role, name, dtype, tuple(shape), source)
 
 
-class Operand(NamedTuple):
+@dataclass(frozen=True)
+class Operand:
     """What an element formula reads: a tensor in memory, or another formula, which is all that fusion is."""
 
     dtype: DType
     shape: tuple[Size, ...]
     read: Callable[[At], Expr]
 
-    def __getitem__(self, at: Any) -> Expr:  # type: ignore[override]
+    def __getitem__(self, at: Any) -> Expr:
         return self.read(tuple(map(as_index, at if isinstance(at, tuple | list) else (at,))))
 
     def broadcast(self, at: Sequence[Index], shape: Sequence[Size]) -> Expr:

@@ -129,16 +129,20 @@ def compile(
     tuner = Tuner(tune, example_sizes(graph, sizes), partial(compile, backend="xla:cpu", optimize=False))
     steered = {name: tuner.steer(rules) for name, rules in options.target_rules.items()}
     program = _compile(graph, dataclasses.replace(options, target_rules=steered), strict=True)
-    return dataclasses.replace(program, tuning=tuner.finish())
+    return _with_choices(program, unfused, schedules or {}, tuner)
 
 
-def _with_choices(program: Program, unfused: Any, schedules: Mapping[Any, Any]) -> Program:
+def _with_choices(
+    program: Program, unfused: Any, schedules: Mapping[Any, Any], tuner: Tuner | None = None
+) -> Program:
     """Kernels are made when they are first needed, so these come in time."""
-    alone = program.kernels.unfused_nodes(unfused) if unfused is not None else set()
+    alone = program.kernels.unfused_nodes(unfused or False)
     for context in program.contexts.values():
         context.unfused.update(alone)
+    for stage in program.kernels.stages if tuner else ():
+        tuner.reschedule(stage)  # type: ignore[union-attr]
     program.kernels.reschedule(schedules)
-    return program
+    return dataclasses.replace(program, tuning=tuner.finish()) if tuner else program
 
 
 def _expected_sizes(graph: Graph, sizes: Mapping[str, int] | None) -> Mapping[str, int]:

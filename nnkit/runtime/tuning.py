@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import os
 import platform
@@ -24,6 +25,7 @@ from nnkit.passes import Declined, Neighbourhood, Rule, presets, run_rules
 from nnkit.passes.target import METHODS
 from nnkit.runtime.feeds import GUESSED_SIZE, generate
 from nnkit.shapes import Dim, evaluate
+from nnkit.shapes.legal import broken
 
 FORMAT_VERSION = 1
 AS_IT_IS = "as it is"
@@ -59,7 +61,7 @@ class Tuning(Drawable):
 
 
 class Tuner:
-    """Wraps target rules, so that measurements and not their own conditions decide where they apply."""
+    """Lets measurements decide where XLA's target rules apply, and which schedule a native kernel gets."""
 
     def __init__(
         self, cache: str | os.PathLike[str] | bool, sizes: Mapping[str, int], build: Callable[[Graph], Any]
@@ -86,6 +88,27 @@ class Tuner:
 
         return [dataclasses.replace(r, function=partial(decide, r)) if r in methods else r for r in rules]
 
+    def reschedule(self, stage: Any) -> None:
+        """Give each kernel of a native stage the fastest of the schedules that are worth trying."""
+        from nnkit.backends.native import search
+
+        sizes = {name: self.sizes.get(name, GUESSED_SIZE) for name in stage.context.graph.mentioned_symbols}
+        if broken(stage.context.graph.requirements, sizes):  # guessed sizes from data may not go together
+            return
+        for index, kernel in enumerate(stage.kernels):
+            if (
+                len(kernel.schedules) == 1
+                and len(ways := search.candidates(kernel.schedule, stage.target)) > 1
+            ):
+                trial = self._race(
+                    _description(kernel, sizes),
+                    list(ways),
+                    lambda way, kernel=kernel, ways=ways: search.alone(
+                        kernel, ways[way], stage.context, sizes
+                    ),  # type: ignore[misc]
+                )
+                stage.reschedule(index, ways[trial.winner])
+
     def finish(self) -> Tuning:
         """Save what was measured, beside whatever others have saved meanwhile."""
         if new := {layer: trial.seconds for layer, trial in self.trials.items() if layer not in self.known}:
@@ -101,11 +124,17 @@ class Tuner:
         alone = self._alone(node)
         attrs = (f"{key}={attribute_text(value)}" for key, value in sorted(alone.nodes[0].attrs.items()))
         layer = f"{node.op}({', '.join([*(str(v.type) for v in alone.nodes[0].inputs), *attrs])})"
+        if layer in self.trials:
+            return self.trials[layer]
+        ways, feeds = _ways(alone, methods), generate(alone)
+        return self._race(layer, list(ways), lambda way: partial(self.build(ways[way]).run, feeds))
+
+    def _race(self, layer: str, ways: Sequence[str], prepare: Callable[[str], Callable[[], object]]) -> Trial:
         if layer not in self.trials:
-            ways, saved = _ways(alone, methods), self.known.get(layer, {})
-            if not ways.keys() <= saved.keys():
+            saved = self.known.get(layer, {})
+            if not saved.keys() >= set(ways):
                 self.known.pop(layer, None)
-                saved = self._measure(ways, generate(alone)) if len(ways) > 1 else dict.fromkeys(ways, 0.0)
+                saved = _measured({way: prepare(way) for way in ways}) if len(ways) > 1 else {ways[0]: 0.0}
             self.trials[layer] = Trial(layer, {way: saved[way] for way in ways})
         return self.trials[layer]
 
@@ -128,16 +157,25 @@ class Tuner:
             attrs = {key: map_leaves(value, fixed) for key, value in node.attrs.items()}
             return builder.finish([emit(node.op, *inputs, **attrs)])
 
-    def _measure(self, ways: Mapping[str, Graph], feeds: Mapping[str, Any]) -> dict[str, float]:
-        """The ways take turns, so that a slow moment of the machine hits all alike."""
-        programs = {way: self.build(graph) for way, graph in ways.items()}
-        times: dict[str, list[float]] = {way: [] for way in ways}
-        for _ in range(1 + _ROUNDS):
-            for way, program in programs.items():
-                started = time.perf_counter()
-                program.run(feeds)
-                times[way].append(time.perf_counter() - started)
-        return {way: statistics.median(seconds[1:]) for way, seconds in times.items()}
+
+def _measured(runs: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """The ways take turns, so that a slow moment of the machine hits all alike."""
+    times: dict[str, list[float]] = {way: [] for way in runs}
+    for _ in range(1 + _ROUNDS):
+        for way, run in runs.items():
+            started = time.perf_counter()
+            run()
+            times[way].append(time.perf_counter() - started)
+    return {way: statistics.median(seconds[1:]) for way, seconds in times.items()}
+
+
+def _description(kernel: Any, sizes: Mapping[str, int]) -> str:
+    """For people, and then a digest of all that its time depends on."""
+    main = next(node for node in kernel.nodes if node.name == kernel.name)
+    types = (Type(v.dtype, tuple(evaluate(size, sizes) for size in v.shape)) for v in main.inputs[:2])
+    facts = f"{kernel.loops} {kernel.backend.cpu} {kernel.backend.threads} {sorted(sizes.items())}"
+    digest = hashlib.sha256(facts.encode()).hexdigest()[:8]
+    return f"{' + '.join(node.op for node in kernel.nodes)}({', '.join(map(str, types))}) #{digest}"
 
 
 def _ways(alone: Graph, methods: Sequence[Rule]) -> dict[str, Graph]:

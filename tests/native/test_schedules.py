@@ -1,5 +1,6 @@
 """Layers of many kinds under their default schedules and under random legal ones, against NumPy."""
 
+import json
 import random
 
 import numpy as np
@@ -147,3 +148,19 @@ def test_an_outlier_reaches_only_the_results_that_depend_on_it(layer, bad):
     (x,) = feeds(graph, {"n": 13, "m": 12})
     x.flat[x.size // 3] = bad
     assert_like_numpy(compiled(graph), [x], 1e-3, 1e-4)
+
+
+@pytest.mark.parametrize("layer", ["wide linear", "winograd", "depthwise"])
+def test_tuning_keeps_the_fastest_schedule_and_remembers_it(layer, tmp_path):
+    graph, cache = graph_of(*LAYERS[layer]), tmp_path / "tuning.json"
+    options = {"tune": cache, "sizes": dict.fromkeys(graph.symbols, 24)}
+    (row,) = nk.compile(graph, **options).tuning.rows
+    assert len(row.seconds) >= 4 and min(row.seconds.values()) > 0
+
+    saved, last = json.loads(cache.read_text()), list(row.seconds)[-1]
+    next(iter(saved["machines"].values()))[row.layer][last] = 1e-12
+    cache.write_text(json.dumps(saved))
+    program = nk.compile(graph, **options)
+    assert program.tuning.rows[0].winner == last
+    assert program.kernels["y"].schedule != nk.compile(graph, sizes=options["sizes"]).kernels["y"].schedule
+    check(program)

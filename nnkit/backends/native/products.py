@@ -32,6 +32,9 @@ class Tile(NamedTuple):
         """Of one step: two products or two loads start in a cycle, and a sum is ready after four."""
         return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 4.5) + 0.3
 
+    def __str__(self) -> str:
+        return f"{self.rows}×{self.vectors}"
+
     def time(self, rows: int, columns: int, lanes: int) -> float:
         return math.ceil(rows / self.rows) * math.ceil(columns / (self.vectors * lanes)) * self.cycles
 
@@ -89,7 +92,9 @@ def product_in(schedule: Schedule, stage: Stage, target: Target) -> Product | No
     return Product(batch, rows, column, depth, source, in_order)
 
 
-def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Schedule | None:
+def schedule(
+    plain: Schedule, target: Target, tile: Tile | None = None, by_rows: bool | None = None
+) -> Schedule | None:
     stage = plain.algorithm.last
     schedule = _split_at_divisions(plain, stage)
     if not (product := product_in(schedule, stage, target)):
@@ -109,7 +114,7 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     else:
         schedule, tiles_loop, row = _in_rows(schedule, product, tile, target)
         tile_loops.insert(0, row)
-        if is_small and row_count >= 16 * tile.rows:
+        if is_constant and (is_small and row_count >= 16 * tile.rows if by_rows is None else by_rows):
             # All of b stays in the cache, so each row is visited once.
             outer, inner = [*batch, tiles_loop], [f"{column}0", *depth]
         else:  # each panel of b serves a block of rows

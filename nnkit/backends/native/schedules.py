@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from nnkit.backends.native import products, winograd
+from nnkit.backends.native.products import Tile
 from nnkit.backends.native.target import Target, places
 from nnkit.loops import Algorithm, Expr, Index, Schedule, Stage, flattened, variable
 from nnkit.loops.stages import CONSTANT
@@ -24,10 +25,10 @@ def default_schedule(algorithm: Algorithm, target: Target) -> Schedule:
         return winograd.schedule(plain, target)
     if len(algorithm.stages) > 1:
         return _rows(plain, target)
-    return products.schedule(plain, target) or _one_stage(plain, target)
+    return products.schedule(plain, target) or one_stage(plain, target)
 
 
-def _one_stage(schedule: Schedule, target: Target) -> Schedule:
+def one_stage(schedule: Schedule, target: Target, tile: Tile | None = None) -> Schedule:
     """Vectors along the loop that walks memory best, reductions around them, and threads over the rest."""
     stage = schedule.algorithm.last
     schedule = _merged(schedule, stage)
@@ -40,7 +41,7 @@ def _one_stage(schedule: Schedule, target: Target) -> Schedule:
     name, taps = along.name, [loop.extent for loop in schedule.order if loop.name in reduced]
     is_window = bool(taps) and all(isinstance(count, int) and count <= _WIDEST_WINDOW for count in taps)
     if is_window and name in outer and len(outer) > 1 and not serial:
-        return _windows(schedule, along, [each for each in outer if each != name], reduced, target)
+        return _windows(schedule, along, [each for each in outer if each != name], reduced, target, tile)
     schedule = schedule.split(name, _width(stage, along, target, several=bool(reduced)))
     for names in (outer, reduced):
         if name in names:
@@ -50,13 +51,13 @@ def _one_stage(schedule: Schedule, target: Target) -> Schedule:
 
 
 def _windows(
-    schedule: Schedule, channel: Index, outer: list[str], taps: list[str], target: Target
+    schedule: Schedule, channel: Index, outer: list[str], taps: list[str], target: Target, tile: Tile | None
 ) -> Schedule:
     """For pools and depthwise convs: neighbours in a row go together, since they share most of their windows."""
     stage, c, w = schedule.algorithm.last, channel.name, outer[-1]
     lanes, channels = target.lanes(stage), target.count([channel.extent])
-    pairs = -channels % (2 * lanes) < lanes and lanes < 32
-    schedule = schedule.split(c, lanes * (1 + pairs)).split(w, 4 if pairs else 6)
+    tile = tile or (Tile(4, 2) if -channels % (2 * lanes) < lanes else Tile(6, 1))
+    schedule = schedule.split(c, lanes * tile.vectors).split(w, tile.rows)
     outer[-1] = f"{w}0"
     schedule = schedule.reorder(*outer, f"{c}0", *taps, f"{w}1", f"{c}1")
     schedule = _in_tasks(
