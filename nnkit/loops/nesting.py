@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from nnkit.loops.index import Index, as_index, bounds, extreme, is_within
@@ -12,7 +12,7 @@ from nnkit.loops.statements import Block, branch, loop
 from nnkit.loops.terms import Term, rewritten, substituted, walk
 from nnkit.loops.values import TRUE, Expr, all_of, conditions, neutral, within
 
-Kinds = Mapping[Index, str]  # some loops, outermost first, and how each runs
+Kinds = dict[Index, str]  # some loops, outermost first, and how each runs
 
 
 def nest(kinds: Kinds, guards: Sequence[Expr], body: Block) -> Block:
@@ -113,7 +113,7 @@ def _needs(condition: Expr, part: Expr) -> bool:
 
 
 def assuming(guards: Container[Expr], value: Expr) -> Expr:
-    return rewritten(value, lambda term, _: TRUE if term in guards else None)  # type: ignore[no-any-return]
+    return rewritten(value, lambda term, _: TRUE if term in guards else None)
 
 
 def for_all_steps(value: Expr, loops: Kinds) -> dict[Expr, Expr]:

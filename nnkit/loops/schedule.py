@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -184,6 +184,9 @@ class Schedule(Drawable):
         steps = self.steps[which]
         return Schedule.plain(self.algorithm).then(steps) if isinstance(which, slice) else steps
 
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)
+
     def __len__(self) -> int:
         return len(self.steps)
 
@@ -293,7 +296,7 @@ class Schedule(Drawable):
             for loop in loops[:-1]:
                 if loop in self.vectors:
                     return f"a vector loop must be innermost, but {loops[-1].name} is inside {loop.name}"
-            copies = math.prod(loop.extent for loop in loops if self.kind(loop, stage) == UNROLLED)  # type: ignore[misc]
+            copies = math.prod(loop.args[1] for loop in loops if self.kind(loop, stage) == UNROLLED)
             if copies > MOST_COPIES:
                 return f"it would write the body {copies} times, and the limit is {MOST_COPIES}"
         return None

@@ -114,7 +114,7 @@ def _resize_element(
         for i, axis in enumerate(axes)
     ]
 
-    def sample(*taps: Index) -> Expr:
+    def sample(*taps: Index | int) -> Expr:
         found = zip(axes, tables, taps, strict=True)
         return x[at.along(*((axis, read_index(cells[tap, at[axis]])) for axis, (cells, *_), tap in found))]
 
@@ -125,7 +125,7 @@ def _resize_element(
         return sample(*taps).cast(real) * math.prod(shares[1:], start=shares[0])
 
     if attrs["mode"] == "nearest" or not axes:
-        y = sample(*[0] * len(axes))  # type: ignore[list-item]
+        y = sample(*[0] * len(axes))
     else:
         y = total(reduction_axes([cells.shape[0] for cells, *_ in tables]), term)
         if not is_float(x.dtype):
@@ -154,7 +154,10 @@ def _tables(axis: int, old: Size, new: Size, scale: Any, span: Any, real: Any, a
     shrinks = attrs["antialias"] and new != 0
     taps = len(sample_taps(np.zeros(1), 1, (scale or new / old) if shrinks else 1, **attrs)[0])  # type: ignore[operator]
     kinds = ("cells", I32, (taps, new)), ("weights", real, (taps, new)), ("missed", BOOL, (new,))
-    return [table(f"{name}{axis}", *kind, partial(column, part)) for part, (name, *kind) in enumerate(kinds)]
+    return [
+        table(f"{name}{axis}", dtype, shape, partial(column, part))
+        for part, (name, dtype, shape) in enumerate(kinds)
+    ]
 
 
 def sample_positions(

@@ -85,7 +85,8 @@ def window_cell(
     strides: Any, pads: Any, dilations: Any, layout: str, **_: Any,
 ) -> Expr:  # fmt: skip
     """What one cell of the window sees, for the result `at`."""
-    (batch, _, places), sizes = split_layout(at, layout), split_layout(x.shape, layout)[2]
+    batch, _, places = split_layout(at, layout)
+    sizes = split_layout(x.shape, layout)[2]
     axes = zip(places, strides, cell, dilations, pads, strict=True)
     seen = [place * stride + tap * gap - before for place, stride, tap, gap, (before, _) in axes]
     guards = [within(i, size) for i, size, pad in zip(seen, sizes, pads, strict=True) if pad != (0, 0)]

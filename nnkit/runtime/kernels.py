@@ -36,7 +36,7 @@ class Kernels(Drawable):
         if isinstance(node, int | slice):
             return list(self)[node]
         stage, index = self._place(node)
-        return stage.kernels[index]  # type: ignore[no-any-return]
+        return stage.kernels[index]
 
     def __repr__(self) -> str:
         lines = [f"  {kernel.name}: {', '.join(node.op for node in kernel.nodes)}" for kernel in self]

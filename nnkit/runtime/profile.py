@@ -194,7 +194,9 @@ def profile(
     engine.run(arrays, 0)
     timed = sorted((_timed_call(engine, arrays) for _ in range(runs)), key=lambda call: call[0])
     seconds, spans = timed[runs // 2]
-    sizes, events, nodes, kernels = dict(engine.last_sizes), [], {}, {}
+    sizes, events = dict(engine.last_sizes), []
+    nodes: dict[str, NodeTime] = {}
+    kernels: dict[str, KernelTime] = {}
     samples: dict[Any, list[float]] = {}
     for _, kernel, _, duration in (span for _, others in timed for span in others):
         samples.setdefault(kernel, []).append(duration)

@@ -113,16 +113,18 @@ class _Fuser:
             if not ready or not self.is_better_stored(node):
                 return "its readers can look through it, which costs nothing"
             at, value = group.results[ready[0]]
-            return self.add(group, node, node.output, self.moved(node, at), value)
-        at = next((group.results[value][0] for value in ready if shape_of(value) == shape), None)
-        if at is None or any(
+            self.add(group, node, node.output, self.moved(node, at), value)
+            return None
+        places = [group.results[value][0] for value in ready if shape_of(value) == shape]
+        if not places or any(
             self.latest.get(value) is group for value in node.inputs if value in self.put_off
         ):
             return "the input that is ready last comes in another shape"
         try:
-            return self.add(group, node, node.output, at, self.formula(node, node.output, at, group))
+            self.add(group, node, node.output, places[0], self.formula(node, node.output, places[0], group))
         except _NotHereError:
             return "it needs several elements of one kernel's results at once"
+        return None
 
     def add(self, group: Group, node: Node, output: Value, at: At, value: Expr) -> None:
         group.nodes[node], group.results[output], self.homes[output] = None, (at, value), group
@@ -201,7 +203,7 @@ class _Fuser:
         operands = self.operands(node, group, wish)
         value = ELEMENTS[node.op].formula(Place(at, shape_of(output)), *operands, **_attributes(node))
         value = value if isinstance(value, Expr) else value(node.outputs.index(output))
-        return value.rounded(output.dtype)  # type: ignore[no-any-return]
+        return value.rounded(output.dtype)
 
     def operands(self, node: Node, group: Group, wish: str = "") -> list[Operand]:
         names = _parameters(node.op) if node is group.first else ()

@@ -106,7 +106,7 @@ class Addressing:
             limit = code.intrinsic("smax", code.binary("sub", end, start), literal(0))
             limit = code.convert("trunc", code.intrinsic("smin", limit, literal(lanes.lanes)), "i32")
             below.append(code.binary("icmp slt", lanes, limit, "i1"))
-        return code.binary("xor", *below)
+        return code.binary("xor", below[0], below[1])
 
     def moved(self, pointer: Register, element: str, *summands: Register) -> Register:
         for step in summands:

@@ -54,9 +54,9 @@ class Instructions(Function):
         column, x = "fiu".find(dtype.kind), operands[0]
         op = _ON_BOOLEANS.get(op, op) if dtype.kind == "b" else op
         if op in _BINARY:
-            return self.binary(_BINARY[op][column], *operands)
+            return self.binary(_BINARY[op][column], x, operands[1])
         if op in _COMPARISONS:
-            return self.binary(_COMPARISONS[op][column], *operands, element="i1")
+            return self.binary(_COMPARISONS[op][column], x, operands[1], element="i1")
         if op == "where":
             return self.select(*operands)
         if op == "not":
@@ -84,7 +84,7 @@ class Instructions(Function):
         return self.pure(f"freeze {x}", x.element, x.lanes, x)
 
     def select(self, condition: Register, yes: Register, no: Register) -> Register:
-        yes, no, _ = self.aligned(yes, no, condition) if condition.lanes else (*self.aligned(yes, no), None)
+        yes, no, *_ = self.aligned(yes, no, condition)
         return self.pure(f"select {condition}, {yes}, {no}", yes.element, yes.lanes, condition, yes, no)
 
     def intrinsic(self, name: str, *operands: Register) -> Register:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def compiled(routines: Iterable[Statement], cpu: Cpu) -> dict[Statement, Code]:
                 found[code] = _compiled.put((code, cpu), made)
 
     with ThreadPoolExecutor(1) as helper:
-        jobs = []
+        jobs: list[Future[None]] = []
         for code in routines:
             if code not in found and found.setdefault(code, _compiled.get((code, cpu))) is None:
                 name = f"kernel_{len(jobs)}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nnkit.backends.native.cpu import Vectors
@@ -149,7 +150,10 @@ def schedule_of_rows(
     around, inside = [], []
     for product in found.values():
         fitting = [each for each in tiles(target.vectors) if each.rows == tile.rows]
-        own = min(fitting, key=lambda each: each.time(1, target.count([product.column.extent]), lanes))
+        own = min(
+            fitting,
+            key=partial(Tile.time, rows=1, columns=target.count([product.column.extent]), lanes=lanes),
+        )
         schedule, vectors = _in_vectors(schedule, product.column.name, own, lanes)
         around += [f"{product.column.name}0", *_names(product.depth)]
         inside.append(vectors)

@@ -114,7 +114,7 @@ class NativeStage:
         with self.context.lock:  # threads that call at once all get the first one's
             ends = (*self.piece.inputs, *self.piece.outputs)
             built = self.__dict__.get("_built") or build(self.kernels, ends, self.context)
-            return self.__dict__.setdefault("_built", built)  # type: ignore[no-any-return]
+            return self.__dict__.setdefault("_built", built)
 
     def _method(self, node: Node, operands: Sequence[Operand]) -> Start | None:
         return (
