@@ -27,8 +27,8 @@ class Index(Term):
 
     __slots__ = ()
 
-    def find_variables(self) -> frozenset[Any]:
-        return frozenset([self]) if self.op == "variable" else super().find_variables()
+    def own_variables(self, of_parts: frozenset[Any]) -> frozenset[Any]:
+        return frozenset([self]) if self.op == "variable" else of_parts
 
     @property
     def name(self) -> str:

@@ -27,7 +27,8 @@ from nnkit.shapes import Size, ceil_div, maximum, minimum, product
 
 @lru_cache(maxsize=1024)
 def lowered(schedule: Schedule) -> Loops:
-    return _Lowering(schedule).finish()
+    is_empty = any(axis.extent == 0 for axis in schedule.algorithm.last.axes)
+    return Loops((), ()) if is_empty else _Lowering(schedule).finish()
 
 
 class _Lowering:

@@ -61,21 +61,23 @@ def _exp(x: Expr) -> Expr:
     return where(vanishes, 0, _fma(q, half, half) * _power_of_two(n - (n >> 1)))
 
 
-def _one_minus_exp(x: Expr) -> Expr:
-    """For `x` from -80 to 0. Near 0 it keeps all its digits."""
+def _exp_and_rest(x: Expr) -> tuple[Expr, Expr]:
+    """`exp(x)` and `1 - exp(x)`, each with all its digits, for `x` from -80 to 0."""
     n, q = _exp_parts(x)
     scale = _power_of_two(n)
-    return _fma(-scale, q, 1 - scale)
+    return _fma(scale, q, scale), _fma(-scale, q, 1 - scale)
 
 
 def _tanh(x: Expr) -> Expr:
-    gap = _one_minus_exp(apply("minimum", abs(x), 10) * -2)
-    return _with_sign_of(x, gap / (2 - gap))
+    power, rest = _exp_and_rest(apply("minimum", abs(x), 10) * -2)
+    near_one = power < 0.25  # there the distance from 1 is what counts
+    ratio = where(near_one, power + power, rest) / (1 + power)
+    return _with_sign_of(x, where(near_one, 1 - ratio, ratio))
 
 
 def _erf(x: Expr) -> Expr:
     size = apply("minimum", abs(x), 3.95)
-    return _with_sign_of(x, _one_minus_exp(size * _polynomial(size, [c * math.log(2) for c in _ERFC])))
+    return _with_sign_of(x, _exp_and_rest(size * _polynomial(size, [c * math.log(2) for c in _ERFC]))[1])
 
 
 def _log(x: Expr) -> Expr:

@@ -27,9 +27,6 @@ class Tensor(Term):
 
     __slots__ = ()
 
-    def find_variables(self) -> frozenset[Any]:
-        return frozenset()
-
     def parts(self) -> list[Term]:
         return []
 

@@ -16,9 +16,10 @@ class Term:
     are alike share their code.
     """
 
-    __slots__ = ("__weakref__", "args", "op", "variables")
+    __slots__ = ("__weakref__", "args", "depth", "op", "variables")
     op: str
     args: tuple[Any, ...]
+    depth: int
     variables: frozenset[Any]  # the loop variables that it depends on
 
     def __new__(cls, op: str, *args: Any) -> Self:
@@ -27,12 +28,14 @@ class Term:
         if term is None:
             term = super().__new__(cls)
             term.op, term.args = op, args
-            term.variables = term.find_variables()
+            parts = term.parts()
+            term.depth = 1 + max([part.depth for part in parts], default=0)
+            term.variables = term.own_variables(frozenset().union(*[part.variables for part in parts]))
             term = _existing.setdefault(key, term)
         return term
 
-    def find_variables(self) -> frozenset[Any]:
-        return frozenset().union(*[part.variables for part in _terms_in(self.args)])
+    def own_variables(self, of_parts: frozenset[Any]) -> frozenset[Any]:
+        return of_parts
 
     def parts(self) -> list[Term]:
         return _terms_in(self.args)
@@ -76,13 +79,13 @@ def rewritten(root: Any, change: Callable[[Any, Callable[[Any], Any]], Any]) -> 
 
     def inside(item: Any) -> Any:
         if isinstance(item, tuple):
-            return tuple([inside(part) for part in item])
+            return tuple(map(inside, item))
         if not isinstance(item, Term):
             return item
         if item not in done:
             new = change(item, inside)
             if new is None:
-                args = inside(item.args) if item.parts() else item.args
+                args = tuple(map(inside, item.args)) if item.depth > 1 else item.args
                 new = item if args == item.args else item.rebuilt(*args)
             done[item] = new
         return done[item]

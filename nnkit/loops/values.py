@@ -34,9 +34,8 @@ class Expr(Term):
 
     __slots__ = ()
 
-    def find_variables(self) -> frozenset[Any]:
-        found = super().find_variables()
-        return found.difference(self.args[2]) if self.op == "reduce" else found
+    def own_variables(self, of_parts: frozenset[Any]) -> frozenset[Any]:
+        return of_parts.difference(self.args[2]) if self.op == "reduce" else of_parts
 
     @property
     def dtype(self) -> DType:

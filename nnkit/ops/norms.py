@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import DTYPES, Array, Type, Value, emit
-from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, total
-from nnkit.loops.values import F64
+from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, total, where
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype, per_element, require_distinct, require_rank
 from nnkit.ops.elements import IN_PLACE, ONCE, Place, element, reduction_axes
@@ -74,12 +73,14 @@ def log_softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
 
 @element("log_softmax", ONCE)
 def _log_softmax_element(at: Place, x: Operand, *, axis: int) -> Expr:
-    def power(k: Index) -> Expr:  # in float64, the sum keeps what small terms add to the maximum's 1
-        return apply("exp", x[at.along((axis, k))] - top()).cast(F64)
+    def gap(k: Index) -> Expr:
+        return x[at.along((axis, k))] - top()
 
     row = {"k": x.shape[axis]}
     top = stored("top", {}, lambda: reduced("maximum", row, lambda k: x[at.along((axis, k))]))
-    return x[at] - top() - stored("log_sum", {}, lambda: apply("log", total(row, power)).cast(top().dtype))()
+    ties = stored("ties", {}, lambda: summed(row, lambda k: gap(k).equals(0).cast(top().dtype)) - 1)
+    rest = stored("rest", {}, lambda: summed(row, lambda k: where(gap(k).equals(0), 0, apply("exp", gap(k)))))
+    return gap(at[axis]) - stored("log_sum", {}, lambda: apply("log1p", rest() + ties()))()
 
 
 def _norm_type(

@@ -71,6 +71,8 @@ def test_mistakes_are_named():
         "a = matmul(x, x); r = reshape(a, shape=(n * n,)); return r, a",
         "a = neg(x); b = reshape(a, shape=(1, n, n)); c = broadcast(b, shape=(3, n, n)); y = softmax(c, axis=0)",
         "a, b = split(x, axis=1, sizes=(1, n - 1)); c = tanh(b); y = concat(c, a, a, axis=1); return y, b",
+        "a = matmul(x, x); m = reduce_max(x, axes=(1,)); b = mul(a, m); c = reduce_min(b, axes=(0,)); y = sub(b, c)",
+        "a = slice(x, axes=(1,), starts=(0,), stops=(0,), steps=(1,)); b = exp(a); y = concat(b, x, axis=1); return y, b",
         "a = cast(x, dtype=f16); b = mul(a, a); c = add(b, a); y = cast(c, dtype=f32)",
     ],
 )
@@ -86,9 +88,15 @@ def test_a_long_chain_is_cut_and_its_pieces_share_their_code():
         "v0: f32[n]", "; ".join(f"v{i + 1} = {('tanh', 'neg')[i % 2]}(v{i})" for i in range(640))
     )
     program = compiled(graph)
-    assert 10 <= len(program.kernels) <= 20
+    assert 10 <= len(program.kernels) <= 21
     assert len({kernel.source for kernel in program.kernels}) <= 3
     assert_like_numpy(program, feeds(graph, {"n": 9}))
+
+
+@pytest.mark.parametrize(("dtype", "call"), [("f32", "gelu({0}, approximate=True)"), ("i64", "pow({0}, v0)")])
+def test_long_formulas_do_not_nest_too_deeply(dtype, call):
+    graph = graph_of(f"v0: {dtype}[n]", "; ".join(f"v{i + 1} = {call.format(f'v{i}')}" for i in range(45)))
+    assert_like_numpy(compiled(graph), feeds(graph, {"n": 9}))
 
 
 def test_attention_keeps_its_scores_out_of_memory():
@@ -118,16 +126,18 @@ def test_what_native_declines_goes_to_xla():
     np.testing.assert_allclose(program(X), function(X), rtol=1e-5)
 
 
-def test_the_body_of_a_loop_is_generated_code():
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_body_of_a_loop_is_generated_code(reverse):
     graph = graph_of(
         "s: f32[4], x: f32[n, 4]",
         "y, z = scan(s, x, carried=1, scanned=1, length=n, "
+        f"reverse={reverse}, "
         "body=graph(v: f32[4], r: f32[4]) { a = add(v, r)\n w = tanh(a)\n return w, v }); return y, z",
     )
     program = compiled(graph)
     assert isinstance(program._engine.tasks[0].runner, ControlRunner)
     assert "tanh(" in repr(program.kernels["w"].loops)
-    for n in (0, 1, 7):
+    for n in (0, 1, 2, 7):
         assert_like_numpy(program, feeds(graph, {"n": n}))
 
 

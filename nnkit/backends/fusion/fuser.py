@@ -7,6 +7,7 @@ or cheap work with a single reader, is put off: whoever reads its result calls i
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
@@ -22,6 +23,8 @@ from nnkit.shapes import Facts, simplified
 
 MOST_NODES = 32
 """In one chain. Beyond that the saving is small, and an unrolled epilogue takes long to compile."""
+_DEEPEST = 150  # of a formula, since Python walks it by recursion
+_DEPTHS = {"pow": 5}  # in nodes' worth, for an op whose formula may be long
 _FEW_CHANNELS = 4
 
 Method: TypeAlias = Callable[[Node, Sequence[Operand]], Start | None]
@@ -52,6 +55,8 @@ class _Fuser:
         self.homes: dict[Value, Group] = {}
         self.put_off: dict[Value, tuple[Node, int]] = {}  # each with the number of formulas that it calls
         self.latest: dict[Value, Group | None] = {}  # the last kernel whose results a put-off value needs
+        self.awaited: set[Group | None] = set()  # the kernels that something else must follow
+        self.clock = itertools.count()
         self.read_once: set[Value] = set()
         for node in reversed(self.graph.nodes):
             self.read_once.update(value for value in node.outputs if self.is_read_once(value))
@@ -60,8 +65,11 @@ class _Fuser:
         for node in self.graph.nodes:
             if reason := self.join(node):
                 self.begin_or_put_off(node, reason)
+            own = None if reason else self.homes[node.output]
+            self.awaited.update(home for value in node.inputs if (home := self.homes.get(value)) is not own)
+        order = sorted(self.groups, key=self.groups.__getitem__)
         readers: dict[Value, Group] = {}
-        for group in reversed(self.groups):
+        for group in reversed(order):
             group.finish({value for value in group.results if value in readers or value in self.returned})
             used = (each for algorithm in group.algorithms for each in algorithm.tensors)
             readers.update((group.memory[t], group) for t in used if t in group.memory and t.role != OUTPUT)
@@ -69,7 +77,7 @@ class _Fuser:
         for group in self.groups:
             group.why = self.why(group, readers)
             group.nodes = {self.wholes[node]: None for node in sorted(group.nodes, key=position.__getitem__)}
-        return list(self.groups)
+        return order
 
     def why(self, group: Group, readers: Mapping[Value, Group]) -> str:
         if group.first in self.alone:
@@ -95,9 +103,19 @@ class _Fuser:
         needed = (self.homes.get(value) or self.latest.get(value) for value in node.inputs)
         return max(filter(None, needed), key=self.groups.__getitem__, default=None)
 
+    def kernel_to_join(self, node: Node) -> Group | None:
+        """The last that it needs. If that only gives a side input, one that nothing waits for moves behind it."""
+        last, shape = self.last_needed(node), shape_of(node.output)
+        makers = [self.homes[v] for v in node.inputs if v in self.homes and shape_of(v) == shape]
+        free = [group for group in makers if group not in self.awaited]
+        if ELEMENTS[node.op].reads != IN_PLACE or last in makers or not free:
+            return last
+        self.groups[free[0]] = next(self.clock)
+        return free[0]
+
     def join(self, node: Node) -> str | None:
         """Add a node to the kernel that makes the last of its inputs, or say why not."""
-        element, group = ELEMENTS[node.op], self.last_needed(node)
+        element, group = ELEMENTS[node.op], self.kernel_to_join(node)
         if node in self.alone:
             return "unfused= keeps it alone"
         if element.reads != IN_PLACE and not element.moves_to:
@@ -106,8 +124,10 @@ class _Fuser:
             return "its inputs are already in memory"
         if group.first in self.alone and self.wholes[group.first] is not self.wholes[node]:
             return f"unfused= keeps {self.wholes[group.first].name!r} alone"
-        if len(group.results) >= MOST_NODES:
-            return f"a kernel takes at most {MOST_NODES} nodes in a chain"
+        if len(group.results) >= MOST_NODES or any(
+            value.depth > _DEEPEST for _, value in group.results.values()
+        ):
+            return "the chain is long enough, and would only take longer to compile"
         shape, ready = shape_of(node.output), [value for value in node.inputs if value in group.results]
         if element.moves_to:
             if not ready or not self.is_better_stored(node):
@@ -156,11 +176,13 @@ class _Fuser:
                     self.begin(self.put_off.pop(value)[0], value, f"{node.op} {OFTEN}, and wants it in order")
         if reads == IN_PASSES:
             return self.begin(node, node.output, reason)
-        calls = 1 + sum(self.put_off[value][1] for value in node.inputs if value in self.put_off)
+        calls = _DEPTHS.get(node.op, 1) + sum(
+            self.put_off[value][1] for value in node.inputs if value in self.put_off
+        )
         for value in node.outputs:
             readers = self.graph.consumers(value)
-            is_free = reads == VIEW or (reads == IN_PLACE and value in self.read_once)
-            if is_free and readers and calls < MOST_NODES and self.alone.isdisjoint((node, *readers)):
+            is_free = reads == VIEW or (reads == IN_PLACE and (value in self.read_once or value.size == 1))
+            if is_free and readers and calls <= MOST_NODES // 3 and self.alone.isdisjoint((node, *readers)):
                 self.put_off[value], self.latest[value] = (node, calls), self.last_needed(node)
             if value in self.returned or value not in self.put_off:
                 self.put_off.pop(value, None)
@@ -186,7 +208,7 @@ class _Fuser:
 
     def begin(self, node: Node, output: Value, reason: str) -> None:
         group, element = Group(node, reason), ELEMENTS[node.op]
-        self.groups[group] = len(self.groups)
+        self.groups[group] = next(self.clock)
         if element.reads == IN_PASSES:
             targets = [group.output(value) for value in node.outputs]
             group.passes = element.formula(targets, *self.operands(node, group), **_attributes(node))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.context import Call, Context, Runner
+from nnkit.backends.native.scan import whole_scan
 from nnkit.backends.numpy import HostRunner
 from nnkit.backends.pieces import piece_of
 from nnkit.ir import OPS, Array, Graph, map_leaves
@@ -22,16 +23,19 @@ class ControlRunner(HostRunner):
     def __init__(self, piece: Graph, context: Context) -> None:
         super().__init__(piece, context)
         self.bodies = {graph: _pieces(graph, context) for graph in self.node.subgraphs}
+        self.scan = whole_scan(self.node, context)
         self.op = dataclasses.replace(
             OPS[self.node.op], kernel=_Steering(OPS[self.node.op].kernel, self.bodies)
         )
 
     def run(self, arrays: Sequence[Any], sizes: dict[str, int], xp: Arrays) -> list[Any]:
-        return run_node(xp, self.node, arrays, sizes, self.op)
+        results = self.scan and self.scan(arrays, sizes)
+        return results or run_node(xp, self.node, arrays, sizes, self.op)
 
     @property
     def runners(self) -> list[Runner]:
-        return [runner for pieces in self.bodies.values() for _, runner in pieces]
+        steered = [runner for pieces in self.bodies.values() for _, runner in pieces]
+        return [self.scan.stage] if self.scan else steered
 
 
 def _pieces(body: Graph, context: Context) -> list[tuple[Graph, Runner]]:

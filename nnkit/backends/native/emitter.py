@@ -64,7 +64,8 @@ class _Emitter:
     def loop(self, kind: str, variable: Index, stop: Index | None, body: Block) -> None:
         memory = self.memory
         if kind == UNROLLED:
-            for memory.now[variable] in range(variable.extent):  # type: ignore[arg-type]
+            for step in range(variable.args[1]):
+                memory.now[variable] = step
                 self.block(body)
         elif kind == VECTOR:
             with self.in_lanes(variable):
@@ -96,7 +97,9 @@ class _Emitter:
 
     def value(self, value: Expr) -> Register:
         if value not in self.values:
-            simpler = spelled_out(value)
+            if simpler := spelled_out(value):
+                for operand in value.operands:  # first, or a chain of long formulas would nest too deeply
+                    self.value(operand)
             self.values[value] = self.value(simpler) if simpler else self.computed(value)
         return self.values[value]
 
@@ -128,7 +131,7 @@ class _Emitter:
                 ):
                     code.effect(f"store i64 1, {memory.address(FAILED)}")
                 return self.value(x)
-        return code.apply(value.op, value.operands[-1].dtype, [self.value(x) for x in value.operands])
+        return code.apply(value.op, value.operands[-1].dtype, list(map(self.value, value.operands)))
 
     def picked(self, choice: Register, options: tuple[Expr, ...]) -> Register:
         if choice.name.isdigit():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.backends.native import jit
-from nnkit.backends.native.addressing import FIRST_TENSOR, ZEROS
+from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR, ZEROS
 from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.pool import aligned, pool_of
 from nnkit.backends.native.routine import LINE, Routine
@@ -148,6 +148,11 @@ class Workspace:
         self.addresses[self._first : tables] = plan.offsets + start
         self.addresses[tables : tables + len(plan.tables)] = [table.ctypes.data for table in plan.tables]
         self.scratch, self.plan = start + plan.arena, plan
+
+    def point_at(self, ends: Sequence[Array]) -> None:
+        """Start a call on these inputs and outputs, which the caller keeps alive."""
+        self.addresses[FAILED] = 0
+        self.addresses[FIRST_TENSOR : self._first] = [array.ctypes.data for array in ends]
 
     def run(self, ticks: int = 0) -> None:
         """`ticks` is an address for the CPU's counter before each step and after the last."""

@@ -11,10 +11,8 @@ import numpy as np
 from nnkit.backends.context import Context
 from nnkit.backends.kernel import Kernel
 from nnkit.backends.native import products, schedules, winograd
-from nnkit.backends.native.addressing import FIRST_TENSOR
 from nnkit.backends.native.building import build
 from nnkit.backends.native.plan import Workspace
-from nnkit.backends.native.pool import aligned
 from nnkit.backends.native.target import Target
 from nnkit.loops import Schedule
 from nnkit.loops.stages import INPUT, OUTPUT
@@ -56,8 +54,6 @@ def alone(
     steps, _ = build([dataclasses.replace(kernel, schedules=(schedule,))], ends, own)
     workspace = Workspace(steps)
     workspace.follow(steps.plan(sizes, context.plan_memory))
-    arrays = []
-    for place, (value, shape) in enumerate(zip(ends, workspace.plan.shapes, strict=True), FIRST_TENSOR):
-        arrays.append(np.ndarray(shape, value.dtype, aligned(math.prod(shape) * value.dtype.itemsize)))
-        arrays[-1][...], workspace.addresses[place] = 1, arrays[-1].ctypes.data
-    return lambda arrays=arrays: workspace.run()  # type: ignore[misc]
+    arrays = [np.ones(shape, value.dtype) for value, shape in zip(ends, workspace.plan.shapes, strict=True)]
+    workspace.point_at(arrays)
+    return lambda kept_alive=arrays: workspace.run()  # type: ignore[misc]

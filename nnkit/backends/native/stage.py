@@ -17,16 +17,26 @@ from nnkit.backends.function import SIZES_KEPT
 from nnkit.backends.fusion import Group, Start, fuse
 from nnkit.backends.kernel import Kernel
 from nnkit.backends.native import winograd
-from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR
+from nnkit.backends.native.addressing import FAILED
 from nnkit.backends.native.building import build
 from nnkit.backends.native.plan import Plan, Steps, Workspace, too_large
 from nnkit.backends.native.schedules import default_schedule
 from nnkit.backends.native.target import Target
 from nnkit.backends.recent import Recent
 from nnkit.errors import GraphError, InputError
-from nnkit.ir import Array, DType, Graph, Node, Type
+from nnkit.ir import Array, DType, Graph, Node, Type, Value
 from nnkit.loops import Operand, Schedule
 from nnkit.ops import Arrays, run_graph
+
+
+def fitting(value: Value, tensor: Any, shape: tuple[int, ...]) -> Array:
+    """In C order, and of the type that the code expects, or it would read past the end."""
+    array = np.asarray(tensor, order="C")
+    if array.shape != shape or array.dtype != value.dtype:
+        raise GraphError(
+            f"{value.name!r} should be {Type(value.dtype, shape)}, but is {Type(array.dtype, array.shape)}."
+        )
+    return array
 
 
 def new_result(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -70,31 +80,34 @@ class NativeStage:
         return (backend := XLA("cpu")).runner(self.piece, Context(backend, self.context.ops))
 
     def __call__(self, tensors: Sequence[Any], call: Call) -> Sequence[Any]:
-        plan, inputs = self.plan(call.sizes), self.piece.inputs
+        workspace, inputs = self.workspace(call.sizes), self.piece.inputs
+        shapes = workspace.plan.shapes
+        arrays = list(map(fitting, inputs, tensors, shapes))
+        for value, shape in zip(self.piece.outputs, shapes[len(inputs) :], strict=True):
+            arrays.append(new_result(shape, value.dtype))
+        workspace.point_at(arrays)
+        if call.kernel_times is None:
+            workspace.run()
+        else:
+            self._run_timed(workspace, call.kernel_times)
+        return arrays[len(inputs) :] if self.passed(workspace) else self._after_failure(tensors, call)
+
+    def workspace(self, sizes: Mapping[str, int]) -> Workspace:
+        """One that no other call has, until `passed` takes it back."""
+        plan = self.plan(sizes)
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.steps)
         if workspace.plan is not plan:
             workspace.follow(plan)
-        arrays = [np.asarray(tensor, order="C") for tensor in tensors]
-        for value, array, shape in zip(inputs, arrays, plan.shapes, strict=False):
-            if array.shape != shape or array.dtype != value.dtype:  # the code would read past its end
-                got = Type(array.dtype, array.shape)
-                raise GraphError(f"{value.name!r} should be {Type(value.dtype, shape)}, but is {got}.")
-        for value, shape in zip(self.piece.outputs, plan.shapes[len(inputs) :], strict=True):
-            arrays.append(new_result(shape, value.dtype))
-        addresses = workspace.addresses
-        addresses[FAILED] = 0
-        for place, array in enumerate(arrays, FIRST_TENSOR):
-            addresses[place] = array.ctypes.data
-        if call.kernel_times is None:
-            workspace.run()
-        else:
-            self._run_timed(workspace, call.kernel_times)
-        failed = addresses[FAILED]
+        return workspace
+
+    def passed(self, workspace: Workspace) -> bool:
+        """Whether all checks held."""
+        failed = workspace.addresses[FAILED]
         self._idle.append(workspace)
-        return self._after_failure(tensors, call) if failed else arrays[len(inputs) :]
+        return not failed
 
     def plan(self, sizes: Mapping[str, int]) -> Plan:
         key = tuple(map(sizes.get, self.symbols))
