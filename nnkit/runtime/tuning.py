@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.errors import FormatError
-from nnkit.formats.files import replacing
+from nnkit.formats.files import as_path, replacing
 from nnkit.ir import Builder, Drawable, Graph, Node, Type, emit, map_leaves
 from nnkit.ir.ambient import contained
 from nnkit.ir.printer import attribute_text
@@ -67,7 +67,7 @@ class Tuner:
         self, cache: str | os.PathLike[str] | bool, sizes: Mapping[str, int], build: Callable[[Graph], Any]
     ) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self.path = home / "nnkit" / "tuning.json" if isinstance(cache, bool) else Path(cache)
+        self.path = home / "nnkit" / "tuning.json" if isinstance(cache, bool) else as_path(cache)
         self.sizes, self.build = sizes, build
         self.machine = f"{platform.node()}, {os.cpu_count()} cores, jaxlib {version('jaxlib')}"
         self.known = read_cache(self.path).get(self.machine, {})

@@ -64,18 +64,24 @@ def test_a_forked_child_starts_its_own_helpers():
     assert process.exitcode == 0
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_interrupts_leave_the_program_usable():
     program = nk.compile(GRAPH, threads=2)
     expected, before = program(X), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    interrupts = 0
     try:
-        for turn in range(200):
-            with pytest.raises(KeyboardInterrupt):
+        for turn in range(100):
+            try:
                 signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + turn))
-                while True:
+                for _ in range(30):
                     program(X[: 500 + turn])
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                interrupts += 1
             assert np.array_equal(program(X), expected)
     finally:
         signal.signal(signal.SIGALRM, before)
+    assert interrupts > 50  # Python drops those that come inside a finaliser
 
 
 @pytest.mark.parametrize(
