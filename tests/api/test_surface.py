@@ -34,7 +34,9 @@ def one_of_each():
     fast = nk.optimize(graph)
     program = nk.compile(graph, backend="numpy")
     workbench = nk.explore(graph, backend="numpy")
+    kernel = nk.compile(graph, backend="native").kernels[0]
     objects = [
+        *(kernel, kernel.schedule),
         *(
             graph,
             graph.nodes[0],

@@ -14,7 +14,20 @@ from nnkit.shapes.legal import broken
 from tests.support.core_ops import BINARY, CASES, feeds, one_node
 from tests.support.native import CPUS, assert_like_numpy, compiled, graph_of
 
-SIZES = [(0, 0), (0, 3), (3, 0), (1, 1), (5, 3), (3, 3), (8, 16), (19, 17), (35, 33), (9, 70), (21, 21), (1, 9)]
+SIZES = [
+    (0, 0),
+    (0, 3),
+    (3, 0),
+    (1, 1),
+    (5, 3),
+    (3, 3),
+    (8, 16),
+    (19, 17),
+    (35, 33),
+    (9, 70),
+    (21, 21),
+    (1, 9),
+]
 INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
 FLOATS = ["f16", "bf16", "f32", "f64"]
 
