@@ -136,6 +136,8 @@ def bounds(index: Index) -> Bounds:
             return low // size, high // size
         count = quotient(high + 1, size)
         return (0, high if count is None else count - 1) if never_negative(low) else None
+    if index.op == "min" and (first := bounds(index.args[0])) and (second := bounds(index.args[1])):
+        return (first[0], second[1]) if never_negative(second[0] - first[0]) else None
     if index.op != "sum":
         return None
     low = high = index.constant

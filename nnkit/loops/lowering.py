@@ -67,7 +67,7 @@ class _Lowering:
         return tensor(role, wish, dtype, [each.extent for each in loops])
 
     def storage(self, local: Tensor, kinds: Kinds) -> tuple[Tensor, Callable[[At], At]]:
-        """A stage's result needs room only for the loops that are not shared, and is laid out in their order."""
+        """A stage's result needs room only for the loops that are not shared, and lies in their order."""
         outer, own, _ = local.source
         values = self.schedule.in_loops(own)
         axes: dict[Any, Size] = {}  # a loop over the outer axes, or the number of an axis of its own

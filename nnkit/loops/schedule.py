@@ -1,4 +1,7 @@
-"""Schedules: the steps that lead from an algorithm's plain loops to fast ones, each checked as it is taken."""
+"""Schedules.
+
+The steps that lead from an algorithm's plain loops to fast ones, each checked as it is taken.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnkit.errors import InputError, suggest
 from nnkit.ir import Drawable
-from nnkit.loops.index import Index, quotient, unflattened
-from nnkit.loops.stages import CONSTANT, INPUT, Algorithm, Stage
+from nnkit.loops.index import Index, extreme, never_negative, quotient, unflattened
+from nnkit.loops.stages import CONSTANT, INPUT, OUTPUT, Algorithm, Stage
 from nnkit.loops.terms import substituted, walk
 from nnkit.loops.values import At, Expr, conditions, within
 from nnkit.shapes import ceil_div, product
@@ -61,14 +64,22 @@ class Schedule(Drawable):
         axes = tuple({axis: None for stage in stages for axis in (*stage.axes, *stage.reduced_axes)})
         return Schedule(algorithm, axes, {axis: axis for axis in axes})
 
-    def split(self, loop: str, factor: int) -> Schedule:
-        """Make two loops of `i`: `i0` counts blocks of `factor` steps, and `i1` runs through one block."""
-        step = Step("split", (loop, factor))
+    def split(self, loop: str, factor: int, overlap: bool = False) -> Schedule:
+        """Make two loops of `i`: `i0` counts blocks of `factor` steps, and `i1` runs through one block.
+
+        With `overlap`, a last block that would hang over the edge moves back, and repeats some steps.
+        """
+        step = Step("split", (loop, factor, *[True] * bool(overlap)))
         old = self._untouched(step, loop)
         if type(factor) is not int or not 1 <= factor <= LARGEST_FACTOR:
             raise _refused(step, f"the factor must be a whole number from 1 to {LARGEST_FACTOR:,}")
         outer = Index("variable", f"{loop}0", ceil_div(old.extent, factor))
         inner = Index("variable", f"{loop}1", factor)
+        if overlap:
+            if objection := self.why_no_overlap(old, factor):
+                raise _refused(step, objection)
+            value = extreme("min", outer * factor, old.extent - factor) + inner
+            return self._exchanged(step, {old: value}, (outer, inner), ())
         value = outer * factor + inner
         tail = () if quotient(old.extent, factor) is not None else (within(value, old.extent),)
         return self._exchanged(step, {old: value}, (outer, inner), tail)
@@ -121,7 +132,10 @@ class Schedule(Drawable):
         return self._after(step, unrolled=self.unrolled | {(self._counted(step, loop, MOST_COPIES), stage)})
 
     def share(self, loop: str) -> Schedule:
-        """Run all stages inside this loop and those around it. What they hand on shrinks to one step's worth."""
+        """Run all stages inside this loop and those around it.
+
+        What they hand on shrinks to one step's worth.
+        """
         step = Step("share", (loop,))
         return self._after(step, shared=max(self._down_to(step, loop), self.shared, key=len))
 
@@ -198,6 +212,18 @@ class Schedule(Drawable):
 
     def __repr__(self) -> str:
         return "\n".join(f".{step}" for step in self.steps) or "plain loops"
+
+    def why_no_overlap(self, loop: Index, factor: int) -> str | None:
+        last = self.algorithm.last
+        if any(self.is_reduced(loop, stage) for stage in self.algorithm.stages):
+            return f"{loop.name} is reduced, so a repeated step would count twice"
+        if any(term.op == "load" and term.args[1].role == OUTPUT for term in last.terms) or last.ordered:
+            return "the kernel updates its own result, so no step may be repeated"
+        return (
+            None
+            if never_negative(loop.extent - factor)
+            else f"{loop.name} may have fewer than {factor} steps"
+        )
 
     def loops_of(self, stage: Stage) -> list[Index]:
         return [loop for loop in self.order if self._role(loop, stage)]

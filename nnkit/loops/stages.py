@@ -75,7 +75,9 @@ class Write(NamedTuple):
 
 @dataclass(frozen=True)
 class Stage:
-    """For all values of the `axes` at which the `guards` hold, make the writes. They hold one reduction at most.
+    """For all values of the `axes` at which the `guards` hold, make the writes.
+
+    They hold one reduction at most.
 
     The steps along `ordered` axes depend on each other, so they keep their order.
     """

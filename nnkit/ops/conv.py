@@ -140,7 +140,7 @@ def _conv_transpose_element(
     at: Place, x: Operand, w: Operand, b: Operand | None = None, *, strides: Any, pads: Any, dilations: Any,
     groups: int, layout: str, activation: Any,
 ) -> Expr:  # fmt: skip
-    """Input `i` reaches output `i * stride + cell * dilation`, so only every `stride`-th cell reaches a given one."""
+    """Input `i` reaches output `i * stride + cell * dilation`, so a result sums every `stride`-th cell."""
     taken, per_group, window = split_filter(w.shape, layout)
     (batch, channel, places), sizes = split_layout(at, layout), split_layout(x.shape, layout)[2]
     skips = [stride if gap == 1 else 1 for stride, gap in zip(strides, dilations, strict=True)]

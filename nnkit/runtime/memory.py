@@ -121,7 +121,10 @@ def plan_arena(backend: Backend, lives: Sequence[Lifetime], planner: str, sizes:
 def with_kernels(
     tasks: Sequence[Task], arenas: Mapping[str, Arena], sizes: Mapping[str, int]
 ) -> tuple[tuple[str, ...], dict[str, Arena]]:
-    """The steps and the arenas to show. A native stage has an arena of its own, and a step for each kernel."""
+    """The steps and the arenas to show.
+
+    A native stage has an arena of its own, and a step for each kernel.
+    """
     native: dict[Task, Any] = {task: task.runner for task in tasks if hasattr(task.runner, "owners")}
     names = [
         [kernel.name for kernel in native[task].owners] if task in native else [task.name] for task in tasks

@@ -22,7 +22,10 @@ from nnkit.runtime.stages import Stage, Task
 
 
 class Event(NamedTuple):
-    """One node, one native kernel or one XLA stage on the timeline. Times are seconds from the start of the call."""
+    """One node, one native kernel or one XLA stage on the timeline.
+
+    Times are seconds from the start of the call.
+    """
 
     name: str
     backend: str
@@ -75,7 +78,10 @@ class Profile(Drawable):
 
     @property
     def roof(self) -> Any:
-        """If there are native kernels: the `flops` and `bytes` a second that this machine can do, measured once."""
+        """If there are native kernels.
+
+        The `flops` and `bytes` a second that this machine can do, measured once.
+        """
         return self._measure_roof and self._measure_roof()
 
     @property
@@ -217,11 +223,10 @@ def profile(
             figures = number(flops(node), sizes), moved_bytes(node, sizes), not kernel and len(shares) > 1
             before = nodes[node.name].seconds if node.name in nodes else 0
             nodes[node.name] = NodeTime(node.name, node.op, task.backend, before + share * per_work, *figures)
-    for task, node in ((task, node) for task in engine.tasks for node in task.piece.nodes):
-        nodes.setdefault(node.name, NodeTime(node.name, node.op, task.backend, 0.0, 0, 0, False))
-    measure = next(
-        (getattr(engine.backends[task.backend], "roof") for task, kernel, *_ in spans if kernel), None
-    )  # noqa: B009
+    for task in engine.tasks:
+        for node in task.piece.nodes:  # a view that nothing reads is in no kernel
+            nodes.setdefault(node.name, NodeTime(node.name, node.op, task.backend, 0.0, 0, 0, False))
+    measure = next((task.runner.backend.roof for task, kernel, *_ in spans if kernel), None)  # type: ignore[attr-defined]
     return Profile(engine.graph, seconds, sizes, tuple(events), nodes, predict(sizes), kernels, measure)
 
 

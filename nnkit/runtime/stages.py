@@ -52,7 +52,10 @@ class Stage(Drawable):
     _sizes: Callable[[Mapping[str, int]], Mapping[str, int]]
 
     def stablehlo(self, **sizes: int) -> str:
-        """What XLA is given, or would be for a native stage: at these sizes, else at those of the last call."""
+        """What XLA is given, or would be for a native stage.
+
+        At these sizes, else at those of the last call.
+        """
         return str(self._jit().lowered(self._sizes(sizes)).as_text())
 
     def hlo(self, **sizes: int) -> str:

@@ -69,10 +69,13 @@ def test_mistakes_are_named():
         "a = reduce_sum(x, axes=(1,), keepdims=True); b = neg(a); y = mul(x, b)",
         "a = matmul(x, x); b = relu(a); c = neg(a); y = mul(b, c); return y, a, c",
         "a = matmul(x, x); r = reshape(a, shape=(n * n,)); return r, a",
-        "a = neg(x); b = reshape(a, shape=(1, n, n)); c = broadcast(b, shape=(3, n, n)); y = softmax(c, axis=0)",
+        "a = neg(x); b = reshape(a, shape=(1, n, n)); c = broadcast(b, shape=(3, n, n)); "
+        "y = softmax(c, axis=0)",
         "a, b = split(x, axis=1, sizes=(1, n - 1)); c = tanh(b); y = concat(c, a, a, axis=1); return y, b",
-        "a = matmul(x, x); m = reduce_max(x, axes=(1,)); b = mul(a, m); c = reduce_min(b, axes=(0,)); y = sub(b, c)",
-        "a = slice(x, axes=(1,), starts=(0,), stops=(0,), steps=(1,)); b = exp(a); y = concat(b, x, axis=1); return y, b",
+        "a = matmul(x, x); m = reduce_max(x, axes=(1,)); b = mul(a, m); "
+        "c = reduce_min(b, axes=(0,)); y = sub(b, c)",
+        "a = slice(x, axes=(1,), starts=(0,), stops=(0,), steps=(1,)); "
+        "b = exp(a); y = concat(b, x, axis=1); return y, b",
         "a = cast(x, dtype=f16); b = mul(a, a); c = add(b, a); y = cast(c, dtype=f32)",
     ],
 )

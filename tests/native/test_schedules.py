@@ -26,14 +26,20 @@ def conv(shape, channels, op="conv", more="", **geometry):
 
 
 LAYERS = {
-    "linear": ("x: f32[n, m, 19]", 'w: f32[19, 37] = const; b: f32[37] = const; y = linear(x, w, b, activation="gelu")'),
+    "linear": (
+        "x: f32[n, m, 19]",
+        'w: f32[19, 37] = const; b: f32[37] = const; y = linear(x, w, b, activation="gelu")',
+    ),
     "wide linear": ("x: f32[n, 300]", "w: f32[300, 200] = const; y = linear(x, w)"),
     "one row": ("x: f32[40]", "w: f32[40, 75] = const; y = linear(x, w)"),
     "product": ("a: f32[2, n, m], b: f32[m, n]", "c = matmul(a, b); y = relu(c); return c, y"),
     "gram": ("a: f32[n, m]", "t = transpose(a, perm=(1, 0)); y = matmul(a, t)"),
     "doubles": ("a: f64[n, m], b: f64[m, 11]", "y = matmul(a, b)"),
     "integers": ("a: i32[n, m], b: i32[m, 11]", "y = matmul(a, b)"),
-    "heads": ("x: f32[n, 8]", "w: f32[8, 48] = const; h = linear(x, w); r = reshape(h, shape=(n, 3, 16)); y = transpose(r, perm=(1, 0, 2))"),
+    "heads": (
+        "x: f32[n, 8]",
+        "w: f32[8, 48] = const; h = linear(x, w); r = reshape(h, shape=(n, 3, 16)); y = transpose(r, perm=(1, 0, 2))",
+    ),
     "thin conv": conv((5, 5, 3, 10), 3, stride=2, pad=2),
     "pointwise conv": conv((1, 1, 7, 20), 7, pad=0),
     "dilated conv": conv((3, 3, 5, 17), 5, gap=2, pad=2),
@@ -49,15 +55,21 @@ LAYERS = {
     "softmax": ("x: f32[n, m]", "e = neg(x); s = softmax(e, axis=1); y = sqrt(s)"),
     "columns": ("x: f32[n, m, 5]", "y = softmax(x, axis=0)"),
     "norm": ("x: f32[2, n, m], s: f32[m]", "y = layer_norm(x, s, axes=(1, 2))"),
-    "attention": ("q: f32[2, 3, n, 6], k: f32[2, 1, m, 6], v: f32[2, 1, m, 10], mask: f32[n, m]", "y = attention(q, k, v, mask, scale=0.4)"),
+    "attention": (
+        "q: f32[2, 3, n, 6], k: f32[2, 1, m, 6], v: f32[2, 1, m, 10], mask: f32[n, m]",
+        "y = attention(q, k, v, mask, scale=0.4)",
+    ),
     "sum": ("x: f32[n, 3, m]", "s = mul(x, x); y = reduce_sum(s, axes=(0, 2))"),
     "argmax": ("x: f32[n, m]", "y = argmax(x, axis=1)"),
     "running": ("x: f32[n, m]", "y = cumulative(x, axis=0)"),
     "top": ("x: f32[n, m, 9]", "y, z = top_k(x, k=3, axis=2)"),
     "scatter": ("x: f32[3, n], i: i64[m, 1], u: f32[m, n]", 'y = scatter_nd(x, i, u, combine="add")'),
     "gather": ("x: f32[n, 3], i: i64[m]", "g = gather(x, i, axis=1); y = exp(g)"),
-    "views": ("x: f32[n, m]", "p = pad(x, pads=((1, 0), (2, 3)), value=2); r = reshape(p, shape=(m + 5, n + 1)); y = tanh(r)"),
-}  # fmt: skip
+    "views": (
+        "x: f32[n, m]",
+        "p = pad(x, pads=((1, 0), (2, 3)), value=2); r = reshape(p, shape=(m + 5, n + 1)); y = tanh(r)",
+    ),
+}
 SIZES = [{"n": 13, "m": 9}, {"n": 1, "m": 1}, {"n": 8, "m": 34}]
 
 
@@ -113,7 +125,13 @@ def test_the_schedule_decides_the_machine_code():
         ("product", [("split", ("i", 0))], "whole number from 1"),
         ("product", [("merge", ("both", "j", "k"))], "all be reduced or none"),
         ("product", [("parallel", ("i",)), ("reorder", ("j", "i"))], "stay where they are"),
-        ("product", [("split", ("i", 64)), ("split", ("j", 64)), ("unroll", ("i1",)), ("unroll", ("j1",))], "4096 times"),
+        (
+            "product",
+            [("split", ("i", 64)), ("split", ("j", 64)), ("unroll", ("i1",)), ("unroll", ("j1",))],
+            "4096 times",
+        ),
+        ("linear", [("split", ("k", 4, True))], "would count twice"),
+        ("scatter", [("split", ("j", 4, True))], "updates its own result"),
         ("product", [("pack", ("y",))], r"\['a', 'b'\]"),
         ("product", [("tile", ())], "not a step"),
         ("running", [("parallel", ("i",))], "depends on the step before"),
@@ -121,7 +139,7 @@ def test_the_schedule_decides_the_machine_code():
         ("top", [("reorder", ("k", "j"))], "needs the whole reduction"),
         ("softmax", [("share", ("k",))], "not the result's"),
     ],
-)  # fmt: skip
+)
 def test_an_illegal_step_is_refused_with_its_reason(layer, steps, reason):
     with pytest.raises(nk.NNKitError, match=reason):
         compiled(graph_of(*LAYERS[layer]), schedules={"y": steps})

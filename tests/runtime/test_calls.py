@@ -141,7 +141,7 @@ def test_any_value_can_be_fetched_even_one_that_was_optimised_away(backend):
 
 
 def test_a_value_that_a_target_rule_made_can_be_fetched():
-    program = nk.compile(graph := nk.zoo.resnet(), pin={"reduce_mean": "numpy"})
+    program = nk.compile(graph := nk.zoo.resnet(), backend="xla", pin={"reduce_mean": "numpy"})
     new = next(node.output for node in program.graph.nodes if node.output not in graph)
     results = program.run(generate(graph), outputs=[new, graph.outputs[0]])
     assert results[new.name].ndim == new.rank

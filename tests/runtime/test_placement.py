@@ -37,7 +37,7 @@ def test_a_name_beats_an_op_and_an_op_beats_the_list():
 def test_a_scope_can_be_pinned():
     program = nk.compile(nk.zoo.mlp(), pin={"hidden2": "numpy"})
     placed = {node.scope[0]: program.placement[node].backend for node in program.graph.nodes}
-    assert placed == {"hidden1": "xla", "hidden2": "numpy", "head": "xla"}
+    assert placed == {"hidden1": "native", "hidden2": "numpy", "head": "native"}
 
 
 def test_a_pinned_node_is_not_optimised_away():
@@ -71,7 +71,7 @@ def test_target_rules_touch_only_their_own_backend():
         ({"pin": {"left": "nunpy"}}, "no backend 'nunpy'.*'numpy'"),
         ({"pin": {"Sin": "numpy"}}, "Cannot pin 'Sin'.*'sin'"),
         ({"pin": ["left"]}, "must be a dict"),
-        ({"pin": {"stem": Ufuncs("mine", [])}}, "'stem'.*pinned.*mine.*it has no matmul.*xla"),
+        ({"pin": {"stem": Ufuncs("mine", [])}}, "'stem'.*pinned.*mine.*it has no matmul.*native"),
         ({"backend": Ufuncs("mine", ["sin"])}, r"(?s)No backend can run node 'stem'.*\['mine', 'xla'\]"),
         ({"backend": [Ufuncs("mine", []), Ufuncs("mine", [])]}, "Two backends"),
         ({"backend": []}, "empty"),

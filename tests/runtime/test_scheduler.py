@@ -89,7 +89,7 @@ def test_a_bad_table_is_refused_by_name(tmp_path, text, words):
 
 
 def test_a_profile_covers_every_node_and_exports_a_trace(tmp_path):
-    program = nk.compile(diamond()[0], pin={"left": "numpy"})
+    program = nk.compile(diamond()[0], backend="xla", pin={"left": "numpy"})
     profile = program.profile({"x": rows(2)})
     assert profile.nodes.keys() == program.placement.keys() and profile.nodes["stem"].flops == 2 * 2 * 32 * 32
     assert profile.nodes["stem"].estimated and not profile.nodes["left"].estimated

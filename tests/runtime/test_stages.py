@@ -1,3 +1,4 @@
+import functools
 import gc
 import warnings
 import weakref
@@ -11,6 +12,8 @@ from nnkit.backends import xla_stage
 from nnkit.backends.recent import Recent
 from tests.support.models import assert_matches
 from tests.support.runtime import diamond, output_of, python, rows
+
+on_xla = functools.partial(nk.compile, backend="xla")
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def compiled(monkeypatch):
 
 
 def test_neighbours_form_one_stage_whose_code_can_be_read():
-    program = nk.compile(diamond()[0])
+    program = on_xla(diamond()[0])
     (stage,) = program.stages
     assert "tensor<5x32xf32>" in stage.stablehlo(batch=5) and "stablehlo.tanh" in program.source("right")
     assert "HloModule" in stage.hlo()
@@ -39,15 +42,15 @@ def test_a_changed_pin_recompiles_only_the_stages_that_changed(compiled):
     graph = nk.parse(
         "graph g(x: f32[2]) {\n a = sin(x)\n b = exp(a)\n c = cos(b)\n y = tanh(c)\n return y\n}"
     )
-    nk.compile(graph, pin={"b": "numpy"})([1, 2])
-    nk.compile(graph, pin={"b": "numpy", "y": "numpy"})([1, 2])
+    on_xla(graph, pin={"b": "numpy"})([1, 2])
+    on_xla(graph, pin={"b": "numpy", "y": "numpy"})([1, 2])
     assert compiled == [["sin"], ["cos", "tanh"], ["cos"]]
 
 
 def test_stages_are_shared_only_if_they_compute_the_same(compiled):
     def program(constant):
         text = f"graph g(x: f32[1]) {{\n k: f32[{len(constant)}] = const\n y = div(x, k)\n return y\n}}"
-        return nk.compile(nk.parse(text, constants={"k": np.float32(constant)}), optimize=False)
+        return on_xla(nk.parse(text, constants={"k": np.float32(constant)}), optimize=False)
 
     assert [program([k])([1])[0] for k in (0.0, -0.0, 2.0)] == [np.inf, -np.inf, 0.5]
     assert [program([k] * 9999)([1])[0] for k in (2.0, 4.0)] == [0.5, 0.25]
@@ -57,20 +60,20 @@ def test_stages_are_shared_only_if_they_compute_the_same(compiled):
 def test_a_long_chain_is_cut_into_stages_that_share_their_code(compiled, monkeypatch):
     monkeypatch.setattr("nnkit.runtime.stages.MOST_NODES_IN_A_STAGE", 2)
     graph = nk.trace(lambda x: x + x + x + x + x + x + x, nk.spec("f32[1]"))
-    program = nk.compile(graph, optimize=False)
+    program = on_xla(graph, optimize=False)
     assert program([1]) == 7 and len(program.stages) == 3 and len(compiled) == 2
 
 
 def test_a_size_from_data_recompiles_only_the_stage_that_uses_it(compiled):
     graph = nk.parse("graph g(x: f32[3]) {\n a = sin(x)\n at = nonzero(a)\n y = neg(at)\n return y\n}")
-    program = nk.compile(graph)
+    program = on_xla(graph)
     assert [program(x).tolist() for x in ([0, 1, 1], [0, 0, 1])] == [[[-1, -2]], [[-2]]]
     assert compiled == [["sin"], ["neg"], ["neg"]]
 
 
 def test_a_size_is_compiled_once_it_has_come_often_enough(compiled):
     graph, expected = diamond()
-    program, counts = nk.compile(graph, jit_after=3), []
+    program, counts = on_xla(graph, jit_after=3), []
     for size in (1, 2, 1, 1, 1, 2):
         assert_matches(program(rows(size)), expected(rows(size)))
         counts.append(len(compiled))
@@ -80,7 +83,7 @@ def test_a_size_is_compiled_once_it_has_come_often_enough(compiled):
 def test_recompiling_is_reported_once_and_sizes_are_bounded(monkeypatch):
     monkeypatch.setattr(xla_stage, "SIZES_KEPT", 6)
     monkeypatch.setattr(xla_stage, "EMBEDDED_BYTES", 0)
-    program = nk.compile(diamond()[0])
+    program = on_xla(diamond()[0])
     with warnings.catch_warnings(record=True) as given:
         warnings.simplefilter("always")
         for size in range(1, 9):
@@ -90,11 +93,12 @@ def test_recompiling_is_reported_once_and_sizes_are_bounded(monkeypatch):
     assert len(program.contexts["xla"].constants) == 1
 
 
-def test_the_shared_cache_holds_no_weights():
+@pytest.mark.parametrize("backend", ["native", "xla"])
+def test_the_shared_cache_holds_no_weights(backend):
     weights = rows(32, 256)
     alive = weakref.ref(weights)
     text = "graph g(x: f32[n, 32]) {\n w: f32[32, 256] = const\n y = matmul(x, w)\n return y\n}"
-    nk.compile(nk.parse(text, constants={"w": weights}))(rows(1))
+    nk.compile(nk.parse(text, constants={"w": weights}), backend=backend)(rows(1))
     del weights
     gc.collect()
     jax.numpy.zeros(1).block_until_ready()  # JAX lets go of borrowed arrays when it is next used
@@ -106,7 +110,7 @@ def test_jaxs_disk_cache_spares_the_next_process_the_compile(tmp_path):
 import jax, nnkit as nk
 from tests.support.runtime import diamond, rows
 jax.monitoring.register_event_listener(lambda name, **_: print(name))
-nk.compile(diamond()[0])(rows(2))
+nk.compile(diamond()[0], backend="xla")(rows(2))
 """
     settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     assert ["cache_hits" in output_of(python(code, **settings)) for _ in range(2)] == [False, True]

@@ -97,7 +97,7 @@ def random_schedule(schedule, rng, tries=30):
             break
         kind, some = rng.choice(early if turn < tries // 5 else late), rng.sample(loops, len(loops))
         args = {
-            "split": (some[0], rng.choice([1, 2, 3, 4, 5, 8, 16])),
+            "split": (some[0], rng.choice([1, 2, 3, 4, 5, 8, 16]), rng.random() < 0.3),
             "merge": (f"m{turn}x", *some[: rng.randint(2, 3)]),
             "reorder": some[: rng.randint(2, 6)],
             "vectorize": (schedule.loops_of(rng.choice(schedule.algorithm.stages)) or schedule.order)[

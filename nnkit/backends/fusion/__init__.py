@@ -1,4 +1,7 @@
-"""From a piece of a graph to kernels: which nodes share one, and what it computes. No target is known here."""
+"""From a piece of a graph to kernels.
+
+Which nodes share one, and what it computes. No target is known here.
+"""
 
 from nnkit.backends.fusion.fuser import fuse
 from nnkit.backends.fusion.group import Group, Start

@@ -1,7 +1,8 @@
 """Deciding which nodes share a kernel.
 
-There are two ways to fuse. A node that works in place joins the kernel that made its input, as an epilogue. A view,
-or cheap work with a single reader, is put off: whoever reads its result calls its formula in place of a load.
+There are two ways to fuse. A node that works in place joins the kernel that made its input, as an epilogue. A
+view, or cheap work with a single reader, is put off: whoever reads its result calls its formula in place of a
+load.
 """
 
 from __future__ import annotations
@@ -104,7 +105,10 @@ class _Fuser:
         return max(filter(None, needed), key=self.groups.__getitem__, default=None)
 
     def kernel_to_join(self, node: Node) -> Group | None:
-        """The last that it needs. If that only gives a side input, one that nothing waits for moves behind it."""
+        """The last that it needs.
+
+        If that only gives a side input, one that nothing waits for moves behind it.
+        """
         last, shape = self.last_needed(node), shape_of(node.output)
         makers = [self.homes[v] for v in node.inputs if v in self.homes and shape_of(v) == shape]
         free = [group for group in makers if group not in self.awaited]
@@ -154,7 +158,7 @@ class _Fuser:
         return tuple(moves_to(Place(at, shape_of(node.inputs[0])), **_attributes(node)))
 
     def is_better_stored(self, view: Node) -> bool:
-        """Whether a kernel should write its result in the order of a view, or of a chain that starts with one."""
+        """Whether a kernel should write its result in the order of a view, or of a chain of them."""
         at = axes_of(view, shape_of(view.inputs[0]))
         fastest = _fastest(at)
         for _ in range(MOST_NODES):

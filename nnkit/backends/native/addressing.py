@@ -22,7 +22,10 @@ _ARGUMENTS, _ADDRESSES, _SCRATCH = (
 
 
 class Addressing:
-    """`now` has each loop variable: a number if the loop is unrolled, and a count of the lanes if it is a vector."""
+    """`now` has each loop variable.
+
+    A number if the loop is unrolled, and a count of the lanes if it is a vector.
+    """
 
     def __init__(self, code: Instructions, size_count: int, value: Callable[[Expr], Register]) -> None:
         self.code, self.size_count, self.value = code, size_count, value
@@ -58,7 +61,10 @@ class Addressing:
         return result
 
     def summands(self, terms: dict[Index, Any], constant: Any) -> list[Register]:
-        """Those that change least come first, so that their sum leaves the inner loops. A number comes last."""
+        """Those that change least come first, so that their sum leaves the inner loops.
+
+        A number comes last.
+        """
         found, fixed = [], Counter({constant: 1})
         for atom, factor in terms.items():
             value = self.atom(atom)
@@ -98,7 +104,7 @@ class Addressing:
         code, terms = self.code, index.terms
         if self.vector is None or index.stride(self.vector) != 1:
             return code.binary("icmp ult", self.integer(index), self.size(size), "i1")
-        # Comparing the lanes' numbers with two small limits takes one narrow vector, and not several wide ones.
+        # Comparing the lanes' numbers with two small limits takes one vector, where 64 bits take two.
         del terms[self.vector]
         start, lanes = self.total(self.summands(terms, index.constant)), counting(self.vector.extent, "i32")  # type: ignore[arg-type]
         below = []
@@ -133,7 +139,8 @@ class Addressing:
     def pointer(self, source: Tensor, place: Index, guards: Sequence[Expr] = ()) -> tuple[Register, int]:
         """One pointer and the lanes that lie in a row from it, or else a vector of pointers.
 
-        Where a guard fails, the pointer leads to zeros. Loops that do not matter to the guards move it afterwards.
+        Where a guard fails, the pointer leads to zeros. Loops that do not matter to the guards move it
+        afterwards.
         """
         terms, lanes, element = place.terms, 0, _stored(source)
         if self.vector is not None and place.stride(self.vector) == 1:

@@ -1,4 +1,7 @@
-"""From a routine's statements to LLVM. It knows no op of the graph: a product is just loops, like the rest."""
+"""From a routine's statements to LLVM. It knows no op of the graph.
+
+A product is just loops, like the rest.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from nnkit.loops.statements import Block, Statement
 from nnkit.loops.terms import walk
 
 PARAMETERS = "ptr %arguments, ptr %addresses, i64 %first, i64 %last, ptr %scratch"
-"""A kernel runs its tasks from `first` up to `last`. Its arguments are its sizes, then its tensors' places."""
+"""A kernel runs its tasks from `first` up to `last`. Its arguments: sizes, then tensors' places."""
 # Tuning for one CPU orders the instructions, which takes an eighth of the compile time and gains nothing.
 _ATTRIBUTES = 'nounwind "tune-cpu"="generic"'
 

@@ -1,4 +1,7 @@
-"""Writing one LLVM function as text. Each instruction is written once, and outside every loop that it can leave."""
+"""Writing one LLVM function as text.
+
+Each instruction is written once, and outside every loop that it can leave.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +60,7 @@ class Function:
         return "\n".join(line if line.endswith(":") else f"  {line}" for line in self._scopes[0].lines)
 
     def pure(self, text: str, element: str, lanes: int, *reads: Register) -> Register:
-        """An instruction that has no effect and cannot trap, so that it may run as early as its operands allow."""
+        """An instruction that has no effect and cannot trap, so it runs as early as its operands allow."""
         return self._known.get(text) or self._define(
             text, text, element, lanes, max([0, *(r.depth for r in reads)])
         )

@@ -25,7 +25,7 @@ _compiled: Recent[Code] = Recent(1024)  # for all programs
 
 
 def compiled(routines: Iterable[Statement], cpu: Cpu) -> dict[Statement, Code]:
-    """While this thread makes the routines and writes their text, another runs LLVM on those that are ready."""
+    """While this thread writes the routines' text, another runs LLVM on those that are ready."""
     found: dict[Statement, Any] = {}
     ready: SimpleQueue[tuple[Statement, str, Any]] = SimpleQueue()
 

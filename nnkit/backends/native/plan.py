@@ -1,4 +1,7 @@
-"""What one native call runs: compiled steps, and for each set of sizes their arguments and places in memory."""
+"""What one native call runs.
+
+Compiled steps, and for each set of sizes their arguments and places in memory.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +53,10 @@ class Plan:
 
 
 class Steps:
-    """Launches in order. A call's addresses are those of the `ends`, the arena's values, the tables and the arrays."""
+    """Launches in order.
+
+    A call's addresses are those of the `ends`, the arena's values, the tables and the arrays.
+    """
 
     def __init__(
         self,
@@ -125,7 +131,10 @@ class Steps:
 
 
 class Workspace:
-    """The memory of one call at a time. It only grows, so that later calls allocate nothing but their results."""
+    """The memory of one call at a time.
+
+    It only grows, so that later calls allocate nothing but their results.
+    """
 
     def __init__(self, steps: Steps) -> None:
         self.steps = steps

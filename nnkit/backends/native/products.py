@@ -1,7 +1,8 @@
 """Schedules for sums of products: matrix products, convs and attention.
 
-All are one idea. A tile of sums, some rows by some vectors, stays in registers while the reduction runs. Each step
-loads the vectors once, from a copy that is packed in just that order, and multiplies them by one number for each row.
+All are one idea. A tile of sums, some rows by some vectors, stays in registers while the reduction runs. Each
+step loads the vectors once, from a copy that is packed in just that order, and multiplies them by one number
+for each row.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from nnkit.backends.native.cpu import Vectors
-from nnkit.backends.native.target import Target, places
+from nnkit.backends.native.target import Target, in_vectors, places
 from nnkit.loops import Index, Schedule, Stage, Tensor
 from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import walk
@@ -97,27 +98,27 @@ def schedule(
     plain: Schedule, target: Target, tile: Tile | None = None, by_rows: bool | None = None
 ) -> Schedule | None:
     stage = plain.algorithm.last
-    schedule = _split_at_divisions(plain, stage)
+    schedule = split_at_divisions(plain, stage)
     if not (product := product_in(schedule, stage, target)):
         return None
-    lanes, column = target.lanes(stage), product.column.name
+    lanes = target.lanes(stage)
     row_count, columns, steps = (
         target.count(v.extent for v in part) for part in (product.rows, [product.column], product.depth)
     )
     tile = tile or best_tile(row_count, columns, lanes, target.vectors)
     batch, depth = _names(product.batch), _names(product.depth)
-    schedule, tile_loops = _in_vectors(schedule, column, tile, lanes)
+    schedule, panel, tile_loops = in_panels(schedule, product.column.name, tile.vectors, lanes)
     is_constant = product.b.role == CONSTANT
     packs = is_constant or not product.b_is_in_order or row_count >= 4 * tile.rows
     is_small = is_constant and steps * columns * product.b.dtype.itemsize <= _CACHED
     if not product.rows:
-        outer, inner = [*batch, f"{column}0"], depth
+        outer, inner = [*batch, panel], depth
     else:
         schedule, tiles_loop, row = _in_rows(schedule, product, tile, target)
         tile_loops.insert(0, row)
         if is_constant and (is_small and row_count >= 16 * tile.rows if by_rows is None else by_rows):
             # All of b stays in the cache, so each row is visited once.
-            outer, inner = [*batch, tiles_loop], [f"{column}0", *depth]
+            outer, inner = [tiles_loop], [*batch, panel, *depth]
         else:  # each panel of b serves a block of rows
             panels = math.ceil(columns / (tile.vectors * lanes)) * target.count(
                 v.extent for v in product.batch
@@ -125,8 +126,8 @@ def schedule(
             blocks = max(math.ceil(row_count / _BLOCK_ROWS), _LEAST_TASKS // max(panels, 1))
             rows = _BLOCK_ROWS if blocks <= 1 else max(row_count / blocks, 1)
             schedule = schedule.split(tiles_loop, math.ceil(rows / tile.rows))
-            outer, inner = [*batch, f"{tiles_loop}0", f"{column}0"], [f"{tiles_loop}1", *depth]
-    schedule = _tiled(schedule.reorder(*outer, *inner, *tile_loops), tile_loops).parallel(outer[-1])
+            outer, inner = [*batch, f"{tiles_loop}0", panel], [f"{tiles_loop}1", *depth]
+    schedule = tiled(schedule.reorder(*outer, *inner, *tile_loops), tile_loops).parallel(outer[-1])
     if len(depth) > 1 and product.depth[-1].extent in range(_FEW_STEPS + 1):  # as in a conv of colours
         schedule = schedule.unroll(depth[-1]).peel()
     schedule = schedule.pack(product.b.name) if packs else schedule
@@ -136,7 +137,10 @@ def schedule(
 def schedule_of_rows(
     schedule: Schedule, outer: Sequence[str], target: Target
 ) -> tuple[Schedule, list[Stage]] | None:
-    """For stages that end in a product and share its rows, as in attention. Gives those that are left to vectorise."""
+    """For stages that end in a product and share its rows, as in attention.
+
+    Gives those that are left to vectorise.
+    """
     stages = schedule.algorithm.stages
     found = {stage: product for stage in stages if (product := product_in(schedule, stage, target))}
     if stages[-1] not in found or not all(product.rows for product in found.values()):
@@ -154,18 +158,18 @@ def schedule_of_rows(
             fitting,
             key=partial(Tile.time, rows=1, columns=target.count([product.column.extent]), lanes=lanes),
         )
-        schedule, vectors = _in_vectors(schedule, product.column.name, own, lanes)
-        around += [f"{product.column.name}0", *_names(product.depth)]
+        schedule, panel, vectors = in_panels(schedule, product.column.name, own.vectors, lanes)
+        around += [panel, *_names(product.depth)]
         inside.append(vectors)
     named = [*shared, *around, f"{row.name}1", *(name for vectors in inside for name in vectors)]
     schedule = schedule.reorder(*named, *(loop.name for loop in schedule.order if loop.name not in named))
     for (stage, product), vectors in zip(found.items(), inside, strict=True):
-        schedule = _tiled(schedule, vectors).unroll(f"{row.name}1", stage.name)
+        schedule = tiled(schedule, vectors).unroll(f"{row.name}1", stage.name)
         schedule = schedule if product.b_is_in_order else schedule.pack(product.b.name)
     return schedule.parallel(shared[-2]).share(shared[-1]), [stage for stage in stages if stage not in found]
 
 
-def _split_at_divisions(schedule: Schedule, stage: Stage) -> Schedule:
+def split_at_divisions(schedule: Schedule, stage: Stage) -> Schedule:
     """`c // 4` picks a conv's group, and `w % 2` a transposed conv's phase. Each part gets its own loop."""
     divisions = (
         term for term in walk(stage.reduction) if isinstance(term, Index) and term.op in ("div", "mod")
@@ -177,15 +181,19 @@ def _split_at_divisions(schedule: Schedule, stage: Stage) -> Schedule:
     return schedule
 
 
-def _in_vectors(schedule: Schedule, column: str, tile: Tile, lanes: int) -> tuple[Schedule, list[str]]:
-    schedule = schedule.split(column, tile.vectors * lanes)
-    if tile.vectors == 1:
-        return schedule, [f"{column}1"]
-    return schedule.split(f"{column}1", lanes), [f"{column}10", f"{column}11"]
+def in_panels(schedule: Schedule, column: str, vectors: int, lanes: int) -> tuple[Schedule, str, list[str]]:
+    """A loop over panels of columns, and the loops over one panel's vectors and their lanes."""
+    schedule = in_vectors(schedule, column, lanes)
+    if vectors == 1:
+        return schedule, f"{column}0", [f"{column}1"]
+    return schedule.split(f"{column}0", vectors), f"{column}00", [f"{column}01", f"{column}1"]
 
 
 def _in_rows(schedule: Schedule, product: Product, tile: Tile, target: Target) -> tuple[Schedule, str, str]:
-    """A loop over tiles, and one over a tile's rows. A tile runs on into the next line of an image if that pays."""
+    """A loop over tiles, and one over a tile's rows.
+
+    A tile runs on into the next line of an image if that pays.
+    """
     *others, last = names = _names(product.rows)
     if not others:
         return schedule.split(last, tile.rows), f"{last}0", f"{last}1"
@@ -201,7 +209,7 @@ def _in_rows(schedule: Schedule, product: Product, tile: Tile, target: Target) -
     return schedule.split(last, tile.rows).merge("tile", *others, f"{last}0"), "tile", f"{last}1"
 
 
-def _tiled(schedule: Schedule, loops: Sequence[str]) -> Schedule:
+def tiled(schedule: Schedule, loops: Sequence[str]) -> Schedule:
     for loop in loops[:-1]:
         schedule = schedule.unroll(loop)
     return schedule.vectorize(loops[-1])

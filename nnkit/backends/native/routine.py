@@ -1,4 +1,4 @@
-"""Loops with their sizes taken out as arguments, so that layers which differ only in size share their code."""
+"""Loops with their sizes taken out as arguments, so layers that differ only in size share their code."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class Argument:
 class Routine:
     """Equal `code` is the same machine code.
 
-    In it a tensor's name is its place in `tensors`, and a loop that surely runs through its extent has no stop.
+    In it a tensor's name is its place in `tensors`, and a loop that surely runs through its extent has no
+    stop.
     """
 
     code: Statement

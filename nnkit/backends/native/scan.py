@@ -48,7 +48,10 @@ class Scan:
         self.stage = NativeStage(piece, context.for_body(self.body))
 
     def __call__(self, arrays: Sequence[Any], sizes: Mapping[str, int]) -> list[Array] | None:
-        """None if there is nothing to run or something is wrong. Steered step by step, the op then says what."""
+        """None if there is nothing to run or something is wrong.
+
+        Steered step by step, the op then says what.
+        """
         carried, scanned = self.attrs["carried"], self.attrs["scanned"]
         length, inputs = evaluate(self.attrs["length"], sizes), self.body.inputs
         if not length or not sizes.keys() >= set(self.stage.symbols) or broken(self.body.requirements, sizes):

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from nnkit.backends.native import products, winograd
 from nnkit.backends.native.products import Tile
-from nnkit.backends.native.target import Target, places
+from nnkit.backends.native.target import Target, in_vectors, places
 from nnkit.loops import Algorithm, Expr, Index, Schedule, Stage, flattened, variable
 from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import substituted, walk
@@ -42,7 +42,7 @@ def one_stage(schedule: Schedule, target: Target, tile: Tile | None = None) -> S
     is_window = bool(taps) and all(isinstance(count, int) and count <= _WIDEST_WINDOW for count in taps)
     if is_window and name in outer and len(outer) > 1 and not serial:
         return _windows(schedule, along, [each for each in outer if each != name], reduced, target, tile)
-    schedule = schedule.split(name, _width(stage, along, target, several=bool(reduced)))
+    schedule = in_vectors(schedule, name, _width(stage, along, target, several=bool(reduced)))
     for names in (outer, reduced):
         if name in names:
             names[:] = [*(each for each in names if each != name), f"{name}0"]
@@ -53,11 +53,14 @@ def one_stage(schedule: Schedule, target: Target, tile: Tile | None = None) -> S
 def _windows(
     schedule: Schedule, channel: Index, outer: list[str], taps: list[str], target: Target, tile: Tile | None
 ) -> Schedule:
-    """For pools and depthwise convs: neighbours in a row go together, since they share most of their windows."""
+    """For pools and depthwise convs.
+
+    Neighbours in a row go together, since they share most of their windows.
+    """
     stage, c, w = schedule.algorithm.last, channel.name, outer[-1]
     lanes, channels = target.lanes(stage), target.count([channel.extent])
-    tile = tile or (Tile(4, 2) if -channels % (2 * lanes) < lanes else Tile(6, 1))
-    schedule = schedule.split(c, lanes * tile.vectors).split(w, tile.rows)
+    tile = tile or (Tile(4, 2) if -channels % (2 * lanes) < lanes <= channels / 2 else Tile(6, 1))
+    schedule = in_vectors(schedule, c, lanes * tile.vectors).split(w, tile.rows)
     outer[-1] = f"{w}0"
     schedule = schedule.reorder(*outer, f"{c}0", *taps, f"{w}1", f"{c}1")
     schedule = _in_tasks(
@@ -73,7 +76,10 @@ def _windows(
 
 
 def _rows(schedule: Schedule, target: Target) -> Schedule:
-    """For norms, softmax and attention: all stages run on one row, or one tile of rows, while it is in the cache."""
+    """For norms, softmax and attention.
+
+    All stages run on one row, or one tile of rows, while it is in the cache.
+    """
     *earlier, last = schedule.algorithm.stages
     rows = [axis for axis in last.axes if any(axis in stage.axes for stage in earlier)]
     outer = [axis.name for axis in rows]
@@ -81,7 +87,7 @@ def _rows(schedule: Schedule, target: Target) -> Schedule:
         schedule, left = attention
     elif rows and rows[-1] is last.axes[-1]:  # the rows lie side by side, so each gets a lane
         name = outer.pop()
-        schedule = schedule.split(name, _width(last, rows[-1], target, several=False))
+        schedule = in_vectors(schedule, name, _width(last, rows[-1], target, several=False))
         inner = [loop.name for loop in schedule.order if loop.name not in (*outer, f"{name}0", f"{name}1")]
         schedule = schedule.reorder(*outer, f"{name}0", *inner, f"{name}1").vectorize(f"{name}1")
         return _shared(schedule, [*outer, f"{name}0"], target)
@@ -92,7 +98,7 @@ def _rows(schedule: Schedule, target: Target) -> Schedule:
         loops = schedule.loops_of(stage)
         if loops and loops[-1] not in schedule.vectors and schedule.origins[loops[-1]] not in rows:
             width = _width(stage, loops[-1], target, several=False)
-            schedule = schedule.split(loops[-1].name, width).vectorize(f"{loops[-1].name}1")
+            schedule = in_vectors(schedule, loops[-1].name, width).vectorize(f"{loops[-1].name}1")
     return schedule if attention else _shared(schedule, outer, target)
 
 

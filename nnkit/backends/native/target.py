@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from nnkit.backends.native.cpu import Vectors
-from nnkit.loops import Index, Stage, flattened
+from nnkit.loops import Index, Schedule, Stage, flattened
+from nnkit.loops.index import quotient
 from nnkit.loops.values import F32, F64
 from nnkit.shapes import Size, evaluate
 
@@ -28,6 +29,13 @@ class Target(NamedTuple):
     def lanes(self, stage: Stage) -> int:
         is_wide = any(term.op == "load" and term.dtype == F64 for term in stage.terms)
         return self.vectors.lanes(F64 if is_wide else F32)
+
+
+def in_vectors(schedule: Schedule, name: str, lanes: int) -> Schedule:
+    """Split a loop for vectors. Masks are slow, so a last vector overlaps the one before it if it can."""
+    loop = next(each for each in schedule.order if each.name == name)
+    overlap = quotient(loop.extent, lanes) is None and not schedule.why_no_overlap(loop, lanes)
+    return schedule.split(name, lanes, overlap)
 
 
 def places(terms: Iterable[Any]) -> list[Index]:

@@ -1,7 +1,8 @@
 """Winograd's F(2×2, 3×3): four results of a 3×3 conv from 16 multiplications, and not 36.
 
-Each result is a sum of terms that read only its own window, so an outlier spoils no other. Inside the window an
-infinity could cancel to NaN, so a result that is not finite fails the call, and the stage runs again without this.
+Each result is a sum of terms that read only its own window, so an outlier spoils no other. Inside the window
+an infinity could cancel to NaN, so a result that is not finite fails the call, and the stage runs again
+without this.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnkit.backends.fusion import Start
-from nnkit.backends.native.products import Tile, best_tile
-from nnkit.backends.native.target import Target
+from nnkit.backends.native.products import Tile, best_tile, in_panels, tiled
+from nnkit.backends.native.target import Target, in_vectors
 from nnkit.ir import Node
 from nnkit.loops import (
     Algorithm,
@@ -119,14 +120,14 @@ def schedule(plain: Schedule, target: Target, tile: Tile | None = None) -> Sched
     blocks = math.ceil(count / _FEW_TILES) if parts else 2 * math.ceil(count / fitting / 2)
     schedule = plain.merge("tile", *places).split("tile", tile.rows)
     schedule = schedule.split("tile0", max(math.ceil(count / tile.rows / max(blocks, 1)), 1))
-    schedule = (
-        schedule.split("co", tile.vectors * lanes).split("co1", lanes).split("ci", lanes).split("c", lanes)
+    schedule, panel, vectors = in_panels(
+        in_vectors(in_vectors(schedule, "ci", lanes), "c", lanes), "co", tile.vectors, lanes
     )
     schedule = schedule.reorder(
-        *("tile00", *parts, "p", "q", "co0", "tile01", "k", "tile1", "co10", "co11"),
+        *("tile00", *parts, "p", "q", panel, "tile01", "k", "tile1", *vectors),
         *("ci0", "r", "s", "ci1", "c0", "down", "across", "c1"),
     )
-    for loop in ("r", "s", "co10", "down", "across"):
-        schedule = schedule.unroll(loop)
-    schedule = schedule.unroll("tile1", "products").vectorize("ci1").vectorize("co11").vectorize("c1")
+    for loops_of_tile in (["r", "s", "ci1"], vectors, ["down", "across", "c1"]):
+        schedule = tiled(schedule, loops_of_tile)
+    schedule = schedule.unroll("tile1", "products")
     return schedule.parallel("part" if parts else "tile00").pack("w").prefetch("w")

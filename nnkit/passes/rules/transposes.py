@@ -18,7 +18,7 @@ rule = family("layout")
 
 _ALONG_AXES = (
     *REDUCTIONS, "concat", "split", "slice", "pad", "tile", "softmax", "log_softmax", "cumulative",
-    "batch_norm", "quantize", "dequantize",
+    "batch_norm", "quantize", "dequantize", "resize",
 )  # fmt: skip
 _LARGEST_REGION = 400
 _MOST_READERS = 12  # a value with more, such as a mask, would tie all the layers into one region
