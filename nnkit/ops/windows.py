@@ -81,7 +81,7 @@ def window_axes(window: Sequence[Size]) -> dict[str, Size]:
 
 
 def window_cell(
-    x: Operand, at: Sequence[Index], channel: Index, cell: Sequence[Index], padding: Expr | None = None, *,
+    x: Operand, at: Sequence[Any], channel: Index, cell: Sequence[Index], padding: Expr | None = None, *,
     strides: Any, pads: Any, dilations: Any, layout: str, **_: Any,
 ) -> Expr:  # fmt: skip
     """What one cell of the window sees, for the result `at`."""

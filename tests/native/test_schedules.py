@@ -38,7 +38,8 @@ LAYERS = {
     "integers": ("a: i32[n, m], b: i32[m, 11]", "y = matmul(a, b)"),
     "heads": (
         "x: f32[n, 8]",
-        "w: f32[8, 48] = const; h = linear(x, w); r = reshape(h, shape=(n, 3, 16)); y = transpose(r, perm=(1, 0, 2))",
+        "w: f32[8, 48] = const; h = linear(x, w); r = reshape(h, shape=(n, 3, 16)); "
+        "y = transpose(r, perm=(1, 0, 2))",
     ),
     "thin conv": conv((5, 5, 3, 10), 3, stride=2, pad=2),
     "pointwise conv": conv((1, 1, 7, 20), 7, pad=0),
