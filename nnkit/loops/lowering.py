@@ -21,7 +21,7 @@ from nnkit.loops.schedule import RANGE, UNROLLED, VECTOR, Schedule
 from nnkit.loops.stages import CONSTANT, LOCAL, REGISTERS, Stage, Tensor, tensor
 from nnkit.loops.statements import Block, Loops, Statement, branch, store
 from nnkit.loops.terms import Term, rewritten, walk
-from nnkit.loops.values import At, Expr, all_of, apply, neutral
+from nnkit.loops.values import At, Expr, all_of, apply, neutral, within
 from nnkit.shapes import Size, ceil_div, maximum, minimum, product
 
 
@@ -103,13 +103,18 @@ class _Lowering:
         guards = [tail for tail in schedule.tails if not tail.variables.isdisjoint(kinds)]
         reduced = [each for each in kinds if schedule.is_reduced(each, stage)]
         if not stage.reduction:
-            return nest(kinds, guards, self.writes(stage, None))
+            return self.finished(stage, kinds, guards, None)
         first = list(kinds).index(reduced[0])
         outer, inner = dict(list(kinds.items())[:first]), dict(list(kinds.items())[first:])
         inner_guards, outer_guards = partition(guards, set(inner))
         return nest(outer, outer_guards, self.reduction(stage, outer, inner, inner_guards, set(reduced)))
 
-    def writes(self, stage: Stage, result: Expr | None) -> Block:
+    def finished(self, stage: Stage, kinds: Kinds, guards: Sequence[Expr], result: Expr | None) -> Block:
+        """The loops that write a stage's results. A local has room for whole vectors, so it needs no mask."""
+        lanes = {each for each, kind in kinds.items() if kind == VECTOR}
+        own = stage.writes[0].tensor.source[1] if stage.writes[0].tensor in self.locals else ()
+        ends = [within(self.schedule.in_loops(axis), axis.extent) for axis in own if axis.op == "variable"]
+        spare = [guard for guard in guards if guard in ends and guard.variables & lanes and _is_padded(guard)]
         block: Block = ()
         for target, at, value in stage.writes:
             value = rewritten(value, lambda term, _: result if term is stage.reduction else None)
@@ -117,8 +122,9 @@ class _Lowering:
             if target in self.locals:
                 target, located = self.locals[target]
                 at = located(at)
-            block += store(target, at, value)
-        return branch(all_of(self.in_loops(stage.guards)), block)
+            block += store(target, at, kept_inside(value, spare))
+        block = branch(all_of(self.in_loops(stage.guards)), block)
+        return nest(kinds, [guard for guard in guards if guard not in spare], block)
 
     def reduction(
         self, stage: Stage, outer: Kinds, inner: Kinds, guards: Sequence[Expr], reduced: set[Index]
@@ -153,7 +159,7 @@ class _Lowering:
             *branch(
                 all_of(list(inside.values())), steps(assuming(inside, term)), steps(term) if inside else ()
             ),
-            *nest(results, [g for g in guards if g not in ends], self.writes(stage, result)),
+            *self.finished(stage, results, [g for g in guards if g not in ends], result),
         )
 
     def packed(self, term: Expr, kinds: Kinds, outer: int) -> tuple[Expr, Block]:
@@ -189,6 +195,11 @@ class _Lowering:
             return copy.load(own)
 
         return (rewritten(term, replace) if self.schedule.packed else term), tuple(hints)
+
+
+def _is_padded(tail: Expr) -> bool:
+    """Whether `storage` knows how far the index of a tail can go."""
+    return (ends := bounds(tail.args[1])) is not None and ends[0] == 0
 
 
 def _picks_innermost(value: Expr, kinds: dict[Index, str]) -> dict[Index, str]:

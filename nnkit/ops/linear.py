@@ -227,9 +227,9 @@ def _attention_element(
         return where(given, dot, fill) if mask.dtype == bool else dot + given
 
     def weight(key: Index) -> Expr:
-        share = shares(key)
+        share = powers(key) * (1 / whole)
         return where(share.equals(share), share, 0) if zero_nans else share
 
-    shares = softmax_of(stored("scores", {"key": keys}, score), keys, precise=False)
+    powers, whole = softmax_of(stored("scores", {"key": keys}, score), keys, total)
     weights = stored("weights", {"k": keys}, weight)
     return total({"t": keys}, lambda t: weights(t) * v[*row(v, t, keys), j])

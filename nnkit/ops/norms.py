@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import DTYPES, Array, Type, Value, emit
-from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, total, where
+from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, where
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype, per_element, require_distinct, require_rank
 from nnkit.ops.elements import IN_PLACE, ONCE, Place, element, reduction_axes
@@ -44,16 +44,19 @@ def softmax(xp: Arrays, x: Array, *, axis: int) -> Array:
     return powers / xp.sum(powers, axis=axis, keepdims=True)
 
 
-def softmax_of(row: Callable[[Index], Expr], size: Size, precise: bool = True) -> Callable[[Index], Expr]:
+def softmax_of(
+    row: Callable[[Index], Expr], size: Size, add: Any = summed
+) -> tuple[Callable[[Index], Expr], Expr]:
+    """The numerators, and their sum."""
     top = stored("top", {}, lambda: reduced("maximum", {"k": size}, row))
     powers = stored("powers", {"k": size}, lambda k: apply("exp", row(k) - top()))
-    whole = stored("whole", {}, lambda: (summed if precise else total)({"k": size}, powers))
-    return lambda k: powers(k) / whole()
+    return powers, stored("whole", {}, lambda: add({"k": size}, powers))()
 
 
 @element("softmax", ONCE)
 def _softmax_element(at: Place, x: Operand, *, axis: int) -> Expr:
-    return softmax_of(lambda k: x[at.along((axis, k))], x.shape[axis])(at[axis])
+    powers, whole = softmax_of(lambda k: x[at.along((axis, k))], x.shape[axis])
+    return powers(at[axis]) / whole
 
 
 def _log_softmax_parts(x: Value, *, axis: int) -> Any:

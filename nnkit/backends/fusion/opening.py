@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from nnkit.errors import NNKitError
+from nnkit.errors import NNKitError, ShapeError
 from nnkit.ir import DTYPES, Builder, Graph, Node, Op, Type, Value, emit, find_op, map_leaves
 from nnkit.ir.ambient import contained
 from nnkit.ir.lowering import reserve_names
 from nnkit.ops import needs_host
 from nnkit.ops.elements import ELEMENTS
-from nnkit.shapes import Dim, Facts, Size, substitute, symbol
+from nnkit.shapes import Dim, Facts, Size, same_shape, substitute, symbol
 
 _DTYPES = {dtype for dtype in DTYPES.values() if dtype.kind != "c"}
 
@@ -59,11 +59,15 @@ def opened(piece: Graph, ops: Mapping[str, Op], facts: Facts) -> dict[Node, Node
         for result, output in zip(
             [results] if isinstance(results, Value) else results, node.outputs, strict=True
         ):
+            if result.dtype != output.dtype or not same_shape(result.shape, output.shape):
+                raise ShapeError(f"its parts give {result.type}, and not {output.type}")
             wholes[Node(builder.node_names.fresh(node.name), "identity", (result,), (output,))] = whole
 
     with builder:
         for node in piece.nodes:
             add(node, node)
+    for demand in builder.facts.constraints:  # no call would check it, and the code would count on it
+        raise ShapeError(f"its parts would need {demand}")
     return wholes
 
 

@@ -13,7 +13,7 @@ from nnkit.backends.native.cpu import Cpu, this_cpu, usable_cores
 from nnkit.backends.native.roof import Roof, roof
 from nnkit.backends.native.routine import routine_of
 from nnkit.backends.native.stage import NativeStage
-from nnkit.backends.numpy import HostRunner, NumPy
+from nnkit.backends.numpy import HostRunner, NumPy, missing_kernel
 from nnkit.ir import DType, Graph, Node
 from nnkit.loops import Loops
 from nnkit.ops import needs_host
@@ -37,7 +37,7 @@ class Native(Backend):
             )
         if needs_host(node):
             return NumPy().check(node, context)
-        return why_no_formula(node, context.ops, context.facts)
+        return missing_kernel(node) or why_no_formula(node, context.ops, context.facts)
 
     def remark(self, node: Node, context: Context) -> str:
         if node.subgraphs and node.dialect == "core":

@@ -149,9 +149,18 @@ def schedule_of_rows(
     if row.name not in outer or any(row not in product.rows for product in found.values()):
         return None
     tile = best_tile(target.count([row.extent]), 64, lanes, target.vectors)
-    schedule = schedule.split(row.name, tile.rows).split(f"{row.name}0", math.ceil(_BLOCK_ROWS / tile.rows))
-    shared = [*(name for name in outer if name != row.name), f"{row.name}00", f"{row.name}01"]
-    around, inside = [], []
+    # Keys and values that outgrow the cache are read once for several tiles of rows.
+    is_long = (
+        8 * target.count(v.extent for v in (*found[stages[-1]].depth, found[stages[-1]].column)) > 2 * _CACHED
+    )
+    count, i = 4 if is_long else 1, row.name
+    schedule = (
+        schedule.split(i, tile.rows)
+        .split(f"{i}0", count)
+        .split(f"{i}00", math.ceil(_BLOCK_ROWS / tile.rows / count))
+    )
+    shared = [*(name for name in outer if name != i), f"{i}000", f"{i}001"]
+    panels, depths, inside = [], [], []
     for product in found.values():
         fitting = [each for each in tiles(target.vectors) if each.rows == tile.rows]
         own = min(
@@ -159,13 +168,14 @@ def schedule_of_rows(
             key=partial(Tile.time, rows=1, columns=target.count([product.column.extent]), lanes=lanes),
         )
         schedule, panel, vectors = in_panels(schedule, product.column.name, own.vectors, lanes)
-        around += [panel, *_names(product.depth)]
+        panels.append(panel)
+        depths += _names(product.depth)
         inside.append(vectors)
-    named = [*shared, *around, f"{row.name}1", *(name for vectors in inside for name in vectors)]
+    named = [*shared, *panels, f"{i}01", *depths, f"{i}1", *(name for vectors in inside for name in vectors)]
     schedule = schedule.reorder(*named, *(loop.name for loop in schedule.order if loop.name not in named))
     for (stage, product), vectors in zip(found.items(), inside, strict=True):
         schedule = tiled(schedule, vectors).unroll(f"{row.name}1", stage.name)
-        schedule = schedule if product.b_is_in_order else schedule.pack(product.b.name)
+        schedule = schedule if product.b_is_in_order and not is_long else schedule.pack(product.b.name)
     return schedule.parallel(shared[-2]).share(shared[-1]), [stage for stage in stages if stage not in found]
 
 

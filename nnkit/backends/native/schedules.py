@@ -97,7 +97,7 @@ def _rows(schedule: Schedule, target: Target) -> Schedule:
     for stage in left:
         loops = schedule.loops_of(stage)
         if loops and loops[-1] not in schedule.vectors and schedule.origins[loops[-1]] not in rows:
-            width = _width(stage, loops[-1], target, several=False)
+            width = _width(stage, loops[-1], target, several=stage is not last)
             schedule = in_vectors(schedule, loops[-1].name, width).vectorize(f"{loops[-1].name}1")
     return schedule if attention else _shared(schedule, outer, target)
 
@@ -157,7 +157,8 @@ def _best_for_vectors(
 def _width(stage: Stage, loop: Index, target: Target, several: bool) -> int:
     """A reduction waits for its last step, so it takes `several` registers' worth at once if it can."""
     lanes = target.lanes(stage)
-    return min(4 * lanes, 64) if several and target.count([loop.extent]) >= 8 * lanes else lanes
+    vectors = target.count([loop.extent]) // lanes if several else 0
+    return lanes * (4 if vectors >= 32 else 2 if vectors >= 4 else 1)
 
 
 def _in_tasks(schedule: Schedule, outer: Sequence[str], target: Target) -> Schedule:
