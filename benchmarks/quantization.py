@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnxruntime import quantization
 
@@ -34,6 +35,10 @@ def with_nnkit(source, target, samples, per_channel):
 
 def with_onnx_runtime(source, target, samples, per_channel, method):
     prepared = target.with_suffix(".prepared.onnx")
+    model = onnx.load(source)
+    if next(entry.version for entry in model.opset_import if not entry.domain) < 13:  # no scale per channel
+        source = target.with_suffix(".converted.onnx")
+        onnx.save(onnx.version_converter.convert_version(model, 13), source)
     quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
     quantization.quantize_static(
         prepared,
