@@ -3,7 +3,7 @@
 python -m benchmarks.drawing [--no-browser]
 
 Each model is drawn in a fresh process, so the time includes importing `nnkit.view` and starting Graphviz.
-In the browser, a time runs from the input event to the frame after the page shows the answer.
+In the browser, a time runs from the last input event to the frame after the page shows the answer.
 """
 
 import argparse
@@ -31,18 +31,21 @@ STOPWATCH = """(root, selector) => {
   const before = read();
   let started;
   const start = () => (started = performance.now());
-  for (const kind of ["pointerup", "keydown"]) addEventListener(kind, start, { once: true, capture: true });
+  const input = new AbortController();
+  const options = { capture: true, signal: input.signal };
+  for (const kind of ["pointerup", "keydown"]) addEventListener(kind, start, options);
   window.lap = new Promise((resolve) => {
     const observer = new MutationObserver(() => {
       if (read() === before) return;
       observer.disconnect();
+      input.abort();
       requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - started)));
     });
     observer.observe(root, { childList: true, subtree: true, characterData: true });
   });
 }"""
 
-# For each model: the symbol to slide, and a rule that changes the graph.
+# For each model: the symbol to set, and a rule that changes the graph.
 EXPLORED = {"minilm": ("sequence_length", "fuse_activation"), "resnet50": ("batch", "fuse_activation")}
 ROUNDS = 6
 
@@ -93,7 +96,7 @@ def spread(times):
 def explore_each():
     from tests.support.browser import Lab, blank_notebook, chromium
 
-    print(f"\n{'median (worst) ms':18} {'click':>12} {'slider':>12} {'pass switch':>12}")
+    print(f"\n{'median (worst) ms':18} {'click':>12} {'size':>12} {'pass switch':>12}")
     with tempfile.TemporaryDirectory() as folder, Lab(folder) as lab, chromium() as browser:
         notebook = lab.open(browser, "drawing.ipynb", blank_notebook())
         for name in filter(models.find, EXPLORED):
@@ -112,10 +115,10 @@ def work(bench, symbol, rule):
     bench.root.get_by_role("button", name="Fit").click()
     groups = bench.canvas.locator(".nk-group")
     clicks = [lap(".nk-details", groups.nth(turn % 2 + 2).click) for turn in range(ROUNDS)]
-    slides = [lap(".nk-canvas", bench.type_size, symbol, 2 + turn) for turn in range(ROUNDS)]
+    sizes = [lap(".nk-canvas", bench.type, symbol, 2 + turn) for turn in range(ROUNDS)]
     bench.turn_to("Passes", "The result")
     switches = [lap(".nk-where", bench.rule(rule).click) for _ in range(ROUNDS)]
-    return clicks, slides, switches
+    return clicks, sizes, switches
 
 
 if __name__ == "__main__":

@@ -17,11 +17,10 @@ from tests.support.viewer import Viewer
 HERE = Path(__file__).parent
 
 
-def shoot(notebook, element, name, height=None):
+def shoot(notebook, element, name):
     notebook.page.mouse.move(0, 0)
     notebook.page.evaluate("document.activeElement.blur()")
-    area = element.bounding_box()
-    notebook.page.screenshot(path=HERE / name, clip=area | {"height": min(area["height"], height or 2000)})
+    notebook.page.screenshot(path=HERE / name, clip=element.bounding_box())
 
 
 def model(name):
@@ -64,7 +63,7 @@ def notebook_outputs():
 
         notebook.run("nk.explore(g, height=560)")
         bench = notebook.bench()
-        bench.type_size("seq", 600)
+        bench.type("seq", 600)
         expect(bench.panel).to_contain_text("Nearest legal sizes")
         bench.settle()
         shoot(notebook, bench.root, "shapes.png")
@@ -76,18 +75,6 @@ def notebook_outputs():
         expect(bench.panel).to_contain_text("Step")
         bench.find("stem/conv")
         shoot(notebook, bench.root, "passes.png")
-
-        notebook.command("apputils:change-theme", theme="JupyterLab Dark")
-        bench.turn_to("Backends", "on xla")
-        bench.find("block1")
-        bench.press("Pin")
-        expect(bench.status).to_contain_text("pin=")
-        bench.choose("show", "timeline")
-        expect(bench.below).to_contain_text("One call")
-        bench.root.get_by_title("Colour by").select_option("backend")
-        expect(bench.legend).to_contain_text("numpy")
-        bench.settle()
-        shoot(notebook, bench.root, "backends.png", height=825)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from nnkit.view.outline import Outline
 from nnkit.view.picture import Picture, lay_out_together
 
 _FEW_NODES, _MOST_NODES = 12, 60
-_LONG_SYMBOL = 6  # characters
+_LONG_SYMBOL, _LONG_SCOPE = 6, 12  # characters
 
 
 def before_and_after(before: Graph, after: Graph) -> Markup:
@@ -33,8 +33,8 @@ def before_and_after(before: Graph, after: Graph) -> Markup:
         )
         for title, picture in zip(("before", "after"), pictures, strict=True)
     )
-    key = [f"In {scope}"] * bool(scope) + [f"{letter} = {name}" for name, letter in letters.items()]
-    return join(tag("div", "nk-pair", figures), tag("p", "nk-dim", ", ".join(key)) if key else None)
+    key = [f"Names are within {scope}"] * bool(scope) + [f"{letter} = {name}" for name, letter in letters.items()]
+    return join(tag("div", "nk-pair", figures), tag("p", "nk-dim", "; ".join(key)) if key else None)
 
 
 def _whole(outline: Outline) -> Picture:
@@ -47,8 +47,10 @@ def _whole(outline: Outline) -> Picture:
 
 
 def _usual_scope(graph: Graph) -> str:
+    """The start that most names share, if it is long enough to be worth leaving out."""
     scopes = Counter(node.name.partition(";")[0].rpartition("/")[0] for node in graph.nodes)
-    return max(scopes, key=scopes.__getitem__, default="")
+    scope = max(scopes, key=scopes.__getitem__, default="")
+    return scope if len(scope) > _LONG_SCOPE else ""
 
 
 def _letters(*graphs: Graph) -> dict[str, str]:
