@@ -33,7 +33,8 @@ def before_and_after(before: Graph, after: Graph) -> Markup:
         )
         for title, picture in zip(("before", "after"), pictures, strict=True)
     )
-    key = [f"Names are within {scope}"] * bool(scope) + [f"{letter} = {name}" for name, letter in letters.items()]
+    key = [f"Names are within {scope}"] * bool(scope)
+    key += [f"{letter} = {name}" for name, letter in letters.items()]
     return join(tag("div", "nk-pair", figures), tag("p", "nk-dim", "; ".join(key)) if key else None)
 
 

@@ -27,7 +27,7 @@ def history():
 
 @pytest.fixture(scope="module")
 def program():
-    return nk.compile(net(), pin={"y": "numpy"})
+    return nk.compile(net(), backend="xla", pin={"y": "numpy"})
 
 
 def test_a_history_lists_its_steps(history):
@@ -108,7 +108,7 @@ def test_a_profile_has_a_timeline_a_roofline_and_a_picture():
 
 
 def test_a_node_that_was_expanded_stays_one_box_and_one_row():
-    profile = nk.compile(depthwise()).profile()
+    profile = nk.compile(depthwise(), backend="xla").profile()
     pieces = [node for node in profile.nodes.values() if node.name != "y"]
     assert len(pieces) > 9
     assert [box.title for box in view.draw(profile, unfold=0).diagram.boxes] == ["x", "y", "wide", "abs"]
