@@ -160,7 +160,7 @@ def transposed_conv_as_conv(graph: Neighbourhood, conv: Node, forced: bool = Fal
     reach = [ceil_div(size, stride) for size, stride in zip(window, strides, strict=True)]
     if any(size % stride for size, stride in zip(window, strides, strict=True)):
         return Declined("the phases differ in size, and zeros that filled them up would spread a NaN")
-    if max(reach) > 1 and not (w.is_constant and np.isfinite(w.data).all()):
+    if set(reach) != {1} and not (w.is_constant and np.isfinite(w.data).all()):
         return Declined(f"{w.name!r} may not be finite, and would then make NaN of the padding")
     # Filter cell `tap * stride + phase` carries input `i` to output `(i + tap) * stride + phase`.
     w = build.reshape(w, (*_interleaved(reach, strides), made, taken))
