@@ -80,3 +80,13 @@ def test_equinoxs_error_if_raises_only_when_it_should():
     assert_same(program(GOOD), GOOD * 2)
     with pytest.raises(Exception, match="below zero"):
         program(BAD)
+
+
+def test_a_debug_check_is_skipped_as_in_jax_and_its_graph_can_be_compared():
+    def doubled(x):
+        checkify.debug_check(jnp.all(x > 0), "not positive")
+        return x * 2
+
+    graph = nk.trace(doubled, X)
+    assert_same(nk.compile(graph)(BAD), jax.jit(doubled)(BAD))
+    assert nk.compare(graph, nk.optimize(graph)).matches

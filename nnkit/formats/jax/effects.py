@@ -39,9 +39,10 @@ def _run(xp: Arrays, *arrays: Array, equation: Equation, sizes: Sequence[int]) -
     def run() -> tuple[Array, ...]:
         return run_opaque(xp, *arrays[:-1], equation=equation, sizes=sizes)
 
-    if xp.tracing:  # under `nk.to_jax`, the effects are the caller's
+    if xp.lax and xp.tracing:  # under `nk.to_jax`, the effects are the caller's
         return (*run(), np.True_)
-    if any(type(effect).__name__ == "ErrorEffect" for effect in equation.eqn.effects):
+    checks = any(type(effect).__name__ == "ErrorEffect" for effect in equation.eqn.effects)
+    if checks and not equation.eqn.params.get("debug"):  # JAX too skips a `debug_check` unless it is asked
         with jax.enable_x64(equation.x64):
             failure, results = checkify.checkify(run)()
         if message := failure.get():
