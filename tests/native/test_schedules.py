@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import nnkit as nk
 from nnkit.backends.native import Native, jit, pool
 from nnkit.backends.native.routine import routine_of
 from tests.support.core_ops import LAST, feeds
-from tests.support.native import ARM, CPUS, assert_like_numpy, compiled, graph_of, random_schedule
+from tests.support.native import ARM, CPUS, SERVER, assert_like_numpy, compiled, graph_of, random_schedule
 
 
 def window(stride=1, pad=1, gap=1, axes=2):
@@ -154,6 +155,16 @@ def test_every_kernel_of_the_zoo_compiles_for_arm(name):
     ]
     texts = [jit.assembly(code, ARM) for code in {routine_of(each).code for each in loops}]
     assert any("fmla" in text and ".4s" in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("target", "product"), [(ARM, "fmla"), (SERVER, "vfmadd231ps")], ids=["NEON", "AVX-512"]
+)
+def test_a_tile_of_sums_fits_the_registers_of_other_cpus(target, product):
+    kernel = nk.compile(graph_of(*LAYERS["wide linear"]), backend=Native(cpu=target)).kernels["y"]
+    innermost = max(kernel.assembly.split("\n.LBB"), key=lambda block: block.count(product))
+    assert innermost.count(product) >= 16
+    assert not re.search(r"(zmm|\bq)\d+.*\br?sp\b|\br?sp\b.*zmm", innermost)
 
 
 def test_the_pool_compiles_for_arm():

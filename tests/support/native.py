@@ -23,6 +23,7 @@ CPUS = {
     **({"plain SSE2": cpu.Cpu(HERE.triple, "x86-64", "", cpu.SSE2)} if IS_X86 else {}),
 }
 ARM = cpu.Cpu("aarch64-unknown-linux-gnu", "generic", "+neon", cpu.NEON)
+SERVER = cpu.Cpu("x86_64-unknown-linux-gnu", "x86-64-v4", "", cpu.AVX512)
 
 
 def graph_of(inputs, body):

@@ -17,6 +17,7 @@ from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.plan import Launch, Steps, Workspace, allocated
 from nnkit.backends.native.pool import aligned
 from nnkit.backends.native.routine import LINE, routine_of
+from nnkit.backends.native.target import Target
 from nnkit.ir import Array, Value
 from nnkit.loops import Loops, Tensor
 
@@ -45,7 +46,10 @@ def build(kernels: Sequence[Kernel], ends: Sequence[Value], context: Context) ->
             launches.append(_launch(loops, held))
             owners.append(kernel)
     arrays = {**_constants(launches), **_packed(packing, context)}
-    return Steps(launches, ends, arrays, backend.cpu, backend.threads), owners
+    expected = Target(backend.cpu.vectors, tuple(context.expected_sizes().items()))
+    return Steps(
+        launches, ends, arrays, backend.cpu, backend.threads, context.plan_memory, expected.count
+    ), owners
 
 
 def _with_setup(loops: Loops) -> list[Loops]:
@@ -92,6 +96,6 @@ def prepared(
 ) -> Callable[[], None]:
     """What runs launches of fixed sizes, all of whose tensors are among the arrays."""
     steps = Steps(launches, (), arrays, cpu, threads)
-    plan, workspace = steps.plan({}, lambda claims: []), Workspace(steps)
+    plan, workspace = steps.plan({}), Workspace(steps)
     workspace.follow(plan)
     return workspace.run

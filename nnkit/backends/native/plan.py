@@ -13,6 +13,7 @@ import numpy as np
 
 from nnkit.backends.native import jit
 from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR, ZEROS
+from nnkit.backends.native.arena import Planner, Stacking
 from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.pool import aligned, pool_of
 from nnkit.backends.native.routine import LINE, Routine
@@ -26,9 +27,6 @@ _CHUNK = 6000  # instructions: a microsecond or so, against which taking a chunk
 _WORTH_SHARING = 30000
 _MOST_CHUNKS = 64  # for each thread
 _HEAD, _STEP = 2, 4  # words, as `pool.ll` reads them
-
-Planner = Callable[[Sequence[tuple[int, int, int]]], Sequence[int]]
-"""From the bytes, the first step and the last step of each value to its offset."""
 
 
 class Launch(NamedTuple):
@@ -44,7 +42,7 @@ class Plan:
     address: int
     is_parallel: bool
     shapes: list[tuple[int, ...]]  # of the inputs and outputs
-    claims: list[tuple[int, int, int]]
+    sizes: Array  # in bytes, of the arena's values
     offsets: Array
     arena: int  # bytes
     scratch: int  # bytes, for all threads
@@ -65,7 +63,10 @@ class Steps:
         arrays: Mapping[Any, Array],
         cpu: Cpu,
         threads: int,
+        planner: Planner = lambda claims: [],
+        count: Callable[[Sequence[Size]], int] = len,
     ) -> None:
+        """`count` gives the product of some sizes, as large as they are expected to be."""
         self.ends, self.arrays, self.threads = ends, arrays, threads
         self.code = jit.compiled([launch.routine.code for launch in launches], cpu)
         self.lives: dict[Any, tuple[int, int]] = {}
@@ -91,12 +92,16 @@ class Steps:
         self._dims = [size for size in self._formulas if not isinstance(size, int)]
         self._dim_places = self._numbered(self._dims)
         self._numbers = np.array([size if isinstance(size, int) else 0 for size in self._formulas], np.int64)
+        expected = [
+            (-(-count([v.size, v.dtype.itemsize]) // LINE) * LINE, *life) for v, life in self.lives.items()
+        ]
+        self._stacking, self._zero_bytes = Stacking(expected, planner), np.zeros(0, np.uint8)
 
     def _numbered(self, sizes: Sequence[Size]) -> Array:
         """Layers share most of their formulas, so each is worked out once for a plan."""
         return np.array([self._formulas.setdefault(size, len(self._formulas)) for size in sizes], np.intp)
 
-    def plan(self, sizes: Mapping[str, int], planner: Planner) -> Plan:
+    def plan(self, sizes: Mapping[str, int]) -> Plan:
         numbers = self._numbers.copy()
         try:
             numbers[self._dim_places] = [evaluate(dim, sizes) for dim in self._dims]
@@ -114,19 +119,21 @@ class Steps:
         steps[:, 3] = np.where(is_shared, chunks, tasks)
         words[1] = numbers[self._scratch].max() + 2 * LINE
         needed = (numbers[self._bytes] + LINE - 1) // LINE * LINE
-        claims = [(size, *life) for size, life in zip(needed.tolist(), self.lives.values(), strict=True)]
-        offsets = np.array(planner(claims), np.int64)
+        offsets = np.array(self._stacking.offsets(needed.tolist()), np.int64)
+        zeros, reach = self._zero_bytes, int(numbers[self._zeros].max())
+        if zeros.size < 2 * reach:  # pages that are never written take no memory
+            zeros = self._zero_bytes = allocated(lambda size: np.zeros(size, np.uint8), 4 * reach)
         return Plan(
             words,
             words.ctypes.data,
             bool(is_shared.any()),
             [tuple([evaluate(size, sizes) for size in value.shape]) for value in self.ends],
-            claims,
+            needed,
             offsets,
             int((offsets + needed).max(initial=0)),
             int(words[1]) * self.threads,
             [np.ascontiguousarray(table.source(sizes), table.dtype) for table in self.tables],
-            allocated(lambda count: np.zeros(count, np.uint8), 2 * int(numbers[self._zeros].max())),
+            zeros,
         )
 
 

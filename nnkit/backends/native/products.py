@@ -21,7 +21,7 @@ from nnkit.loops.terms import walk
 _MOST_ROWS = 8  # each needs a pointer
 _CACHED = 128 << 10  # bytes that stay in any second-level cache beside other data
 _BLOCK_ROWS = 256
-_FEW_STEPS = 4
+_FEW_STEPS = _FEWEST_COLUMNS = 4
 _LEAST_TASKS = 8
 
 
@@ -82,7 +82,7 @@ def product_in(schedule: Schedule, stage: Stage, target: Target) -> Product | No
     a, b = (b, a) if column in a.variables else (a, b)
     rows = [loop for loop in one_sided if loop in a.variables]
     loads = [term for term in walk(b) if term.op == "load"]
-    if len({load.args[1] for load in loads}) != 1 or 2 * target.count([column.extent]) < target.lanes(stage):
+    if len({load.args[1] for load in loads}) != 1 or target.count([column.extent]) < _FEWEST_COLUMNS:
         return None
     source = loads[0].args[1]
     in_order = all(place.stride(column) == 1 for place in places(loads)) and not any(

@@ -53,7 +53,7 @@ def alone(
     own = dataclasses.replace(context, constants={}, _held=[])  # so that a loser's packed weights are freed
     steps, _ = build([dataclasses.replace(kernel, schedules=(schedule,))], ends, own)
     workspace = Workspace(steps)
-    workspace.follow(steps.plan(sizes, context.plan_memory))
+    workspace.follow(steps.plan(sizes))
     arrays = [np.ones(shape, value.dtype) for value, shape in zip(ends, workspace.plan.shapes, strict=True)]
     workspace.point_at(arrays)
     return lambda kept_alive=arrays: workspace.run()  # type: ignore[misc]

@@ -111,7 +111,7 @@ class NativeStage:
 
     def plan(self, sizes: Mapping[str, int]) -> Plan:
         key = tuple(map(sizes.get, self.symbols))
-        return self._plans.get(key) or self._plans.put(key, self.steps.plan(sizes, self.context.plan_memory))
+        return self._plans.get(key) or self._plans.put(key, self.steps.plan(sizes))
 
     @property
     def steps(self) -> Steps:

@@ -24,7 +24,10 @@ class Target(NamedTuple):
 
     def count(self, extents: Iterable[Size]) -> int:
         sizes = defaultdict(lambda: GUESSED_SIZE, self.sizes)
-        return math.prod(max(evaluate(extent, sizes), 0) for extent in extents)
+        try:
+            return math.prod(max(evaluate(extent, sizes), 0) for extent in extents)
+        except ZeroDivisionError:  # the guess is no legal size
+            return GUESSED_SIZE
 
     def lanes(self, stage: Stage) -> int:
         is_wide = any(term.op == "load" and term.dtype == F64 for term in stage.terms)
@@ -34,6 +37,8 @@ class Target(NamedTuple):
 def in_vectors(schedule: Schedule, name: str, lanes: int) -> Schedule:
     """Split a loop for vectors. Masks are slow, so a last vector overlaps the one before it if it can."""
     loop = next(each for each in schedule.order if each.name == name)
+    while isinstance(loop.extent, int) and lanes >= max(2 * loop.extent, 8):
+        lanes //= 2
     overlap = quotient(loop.extent, lanes) is None and not schedule.why_no_overlap(loop, lanes)
     return schedule.split(name, lanes, overlap)
 
