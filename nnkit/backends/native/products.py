@@ -17,11 +17,13 @@ from nnkit.backends.native.target import Target, in_vectors, places
 from nnkit.loops import Index, Schedule, Stage, Tensor
 from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import walk
+from nnkit.shapes import Dim
 
 _MOST_ROWS = 8  # each needs a pointer
 _CACHED = 128 << 10  # bytes that stay in any second-level cache beside other data
 _BLOCK_ROWS = 256
 _FEW_STEPS = _FEWEST_COLUMNS = 4
+_FEWEST_ROWS = 4  # to expect of a batch: such a tile suits a large one too
 _LEAST_TASKS = 8
 
 
@@ -31,8 +33,8 @@ class Tile(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        """Of one step: two products or two loads start in a cycle, and a sum is ready after four."""
-        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 4.5) + 0.3
+        """Of one step: two products or two loads start in a cycle, unless they wait for the cache or a sum."""
+        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 1.5 * self.vectors, 4.5) + 0.3
 
     def __str__(self) -> str:
         return f"{self.rows}×{self.vectors}"
@@ -105,6 +107,8 @@ def schedule(
     row_count, columns, steps = (
         target.count(v.extent for v in part) for part in (product.rows, [product.column], product.depth)
     )
+    if any(isinstance(loop.extent, Dim) for loop in product.rows):
+        row_count = max(row_count, _FEWEST_ROWS)
     tile = tile or best_tile(row_count, columns, lanes, target.vectors)
     batch, depth = _names(product.batch), _names(product.depth)
     schedule, panel, tile_loops = in_panels(schedule, product.column.name, tile.vectors, lanes)
