@@ -161,7 +161,9 @@ def test_every_kernel_of_the_zoo_compiles_for_arm(name):
     ("target", "product"), [(ARM, "fmla"), (SERVER, "vfmadd231ps")], ids=["NEON", "AVX-512"]
 )
 def test_a_tile_of_sums_fits_the_registers_of_other_cpus(target, product):
-    kernel = nk.compile(graph_of(*LAYERS["wide linear"]), backend=Native(cpu=target), sizes={"n": 96}).kernels["y"]
+    kernel = nk.compile(
+        graph_of(*LAYERS["wide linear"]), backend=Native(cpu=target), sizes={"n": 96}
+    ).kernels["y"]
     innermost = max(kernel.assembly.split("\n.LBB"), key=lambda block: block.count(product))
     assert innermost.count(product) >= 16
     assert not re.search(r"(zmm|\bq)\d+.*\br?sp\b|\br?sp\b.*zmm", innermost)

@@ -25,6 +25,7 @@ _BLOCK_ROWS = 256
 _FEW_STEPS = _FEWEST_COLUMNS = 4
 _FEWEST_ROWS = 4  # to expect of a batch: such a tile suits a large one too
 _LEAST_TASKS = 8
+_BETWEEN_CORES = 4  # what a number from another core's cache costs, in weights read from memory
 
 
 class Tile(NamedTuple):
@@ -34,7 +35,9 @@ class Tile(NamedTuple):
     @property
     def cycles(self) -> float:
         """Of one step: two products or two loads start in a cycle, unless they wait for the cache or a sum."""
-        return max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 1.5 * self.vectors, 4.5) + 0.3
+        return (
+            max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 1.5 * self.vectors, 4.5) + 0.3
+        )
 
     def __str__(self) -> str:
         return f"{self.rows}×{self.vectors}"
@@ -128,6 +131,10 @@ def schedule(
                 v.extent for v in product.batch
             )
             blocks = max(math.ceil(row_count / _BLOCK_ROWS), _LEAST_TASKS // max(panels, 1))
+            # Two threads that divide the columns must both read all rows, half of which the other has made.
+            moved = row_count * (target.count([product.depth[-1].extent]) + columns)
+            if blocks > 1 or _BETWEEN_CORES * moved > steps * columns:
+                blocks += blocks % 2
             rows = _BLOCK_ROWS if blocks <= 1 else max(row_count / blocks, 1)
             schedule = schedule.split(tiles_loop, math.ceil(rows / tile.rows))
             outer, inner = [*batch, f"{tiles_loop}0", panel], [f"{tiles_loop}1", *depth]
