@@ -121,16 +121,22 @@ def optimize(
 
 
 def quantize(
-    graph: Graph, samples: Iterable[Any], *, per_channel: bool = True, keep_float: str | Iterable[str] = ()
+    graph: Graph,
+    samples: Iterable[Any],
+    *,
+    per_channel: bool = True,
+    keep_float: str | Iterable[str] = (),
+    max_error: float = 0.1,
 ) -> Graph:
     """Post-training int8 quantisation, calibrated on `samples`, an iterable of feeds.
 
     `per_channel=False` gives each layer's weights a single scale. `keep_float` names nodes, ops or scopes
-    to leave in float. The result's `sensitivity` says how much each layer's rounding changes the outputs.
+    to leave in float, and more stay so until the outputs are within `max_error` on the samples.
+    The result's `sensitivity` says how much each layer's rounding changes the outputs.
     """
     from nnkit.diagnose.quantize import quantize as quantize_graph
 
-    return quantize_graph(runnable(graph, "quantize"), samples, per_channel, keep_float)
+    return quantize_graph(runnable(graph, "quantize"), samples, per_channel, keep_float, max_error)
 
 
 def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:

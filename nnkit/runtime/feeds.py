@@ -30,6 +30,8 @@ def from_names(graph: Graph, feeds: Any) -> list[Any]:
             f"Feeds must be a dict of arrays by input name, not {type(feeds).__name__}. "
             f"{graph.name!r} takes {_inputs_text(graph)}."
         )
+    if aliases := dict(graph.metadata.get("input_aliases", ())):  # a signature's names that an output has too
+        feeds = {n if str(n) in names else aliases.get(str(n), n): array for n, array in feeds.items()}
     for name in map(str, feeds):
         if name not in names:
             raise InputError(f"{graph.name!r} has no input {name!r}. {suggest(name, names)}")
@@ -175,7 +177,7 @@ def index_limit(graph: Graph, value: Value, sizes: Mapping[str, int]) -> int | N
     while waiting:
         indices = waiting.pop()
         for node in graph.consumers(indices):
-            if node.op in ("reshape", "cast", "identity", "transpose"):
+            if node.op in ("reshape", "cast", "identity", "transpose", "where"):
                 waiting.append(node.output)
             elif node.op in ("gather", "gather_elements") and node.inputs[1] == indices:
                 shape = node.inputs[0].shape

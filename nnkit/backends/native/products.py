@@ -34,7 +34,7 @@ class Tile(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        """Of one step: two products or two loads start in a cycle, unless they wait for the cache or a sum."""
+        """Of one step: two products or loads start in a cycle, unless they wait for the cache or a sum."""
         return (
             max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 1.5 * self.vectors, 4.5) + 0.3
         )

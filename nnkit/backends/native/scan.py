@@ -56,7 +56,7 @@ class Scan:
         length, inputs = evaluate(self.attrs["length"], sizes), self.body.inputs
         if not length or not sizes.keys() >= set(self.stage.symbols) or broken(self.body.requirements, sizes):
             return None
-        workspace = self.stage.workspace(sizes)
+        workspace = self.stage.workspace(self.stage.plan(sizes))
         results = range(len(inputs), len(workspace.plan.shapes))
         in_rows = [*range(carried, carried + scanned), *results[carried:]]
         shapes = [
