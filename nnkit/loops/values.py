@@ -150,10 +150,10 @@ def all_of(some: Sequence[Expr]) -> Expr:
 def guarded(guards: Sequence[Expr], value: Expr, otherwise: Expr | None = None) -> Expr:
     """`value` where all guards hold. Elsewhere it is `otherwise` or 0, and its loads read nothing."""
 
-    def guard(term: Term, inside: Callable[[Any], Any]) -> Term | None:
-        if term.op != "load":
-            return None
-        dtype, tensor, at, own = inside(term.args)
+    def guard(term: Term, _: Any) -> Term | None:
+        if term.op != "load":  # an index that is read from a tensor was there before the guards
+            return term if isinstance(term, Index) else None
+        dtype, tensor, at, own = term.args
         return Expr("load", dtype, tensor, at, conditions(*guards, *own))
 
     if not (guards := conditions(*guards)):

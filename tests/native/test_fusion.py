@@ -77,6 +77,7 @@ def test_mistakes_are_named():
         "c = reduce_min(b, axes=(0,)); y = sub(b, c)",
         "a = slice(x, axes=(1,), starts=(0,), stops=(0,), steps=(1,)); "
         "b = exp(a); y = concat(b, x, axis=1); return y, b",
+        "p = pad(x, pads=((0, 0), (1, 2))); y, z = top_k(p, axis=1, k=1); return y, z",
         "a = cast(x, dtype=f16); b = mul(a, a); c = add(b, a); y = cast(c, dtype=f32)",
     ],
 )
@@ -181,7 +182,8 @@ def test_a_profile_measures_each_kernel():
     [
         ("h = matmul(x, w); y = softmax(h, axis=2)", True),
         (
-            "r = reshape(x, shape=(4 * n, 16)); h = matmul(r, w); g = matmul(h, w); y = reshape(g, shape=(n, 64))",
+            "r = reshape(x, shape=(4 * n, 16)); h = matmul(r, w); g = matmul(h, w); "
+            "y = reshape(g, shape=(n, 64))",
             True,
         ),
         ("h = matmul(x, w); y = attention(h, x, h, scale=0.1)", True),
