@@ -270,7 +270,7 @@ def _top_k_pass(
         return (rank if largest else ~rank) << 32 | position(2**32 - 1 - index)
 
     started = within(at[axis] - 1, k)
-    limit = guarded([started], key(read_index(indices.load(at.along((axis, at[axis] - 1))))))
+    limit = key(read_index(guarded([started], indices.load(at.along((axis, at[axis] - 1))))))
     best = reduced(
         "maximum", {"k": x.shape[axis]}, lambda i: loops.where(~started | (key(i) < limit), key(i), -(2**63))
     )
