@@ -161,7 +161,7 @@ class Workbench:
     def _ipython_display_(self) -> None:
         self._settled()
         if self in _open:
-            data, metadata = self._console._repr_mimebundle_() or ()
+            data, metadata = self._console._repr_mimebundle_() or ({}, {})
             display(data, metadata=metadata, raw=True)
         self._copy.show(self._still())
 

@@ -289,8 +289,6 @@ class Bench:
     def type(self, label, text):
         type_into(self.panel.get_by_label(label, exact=True), str(text))
 
-    type_size = type
-
     def find(self, name):
         find(self.root, name)
         expect(self.details).to_contain_text(name)
