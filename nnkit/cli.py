@@ -86,7 +86,7 @@ def bench(graph: Graph, args: argparse.Namespace) -> None:
 
 
 def _report_problems(graph: Graph) -> int:
-    for problem in graph.problems:
+    for problem in (*graph.problems, *graph.warnings):
         print(f"\n{problem.message}", file=sys.stderr)
     return 1 if graph.problems else 0
 

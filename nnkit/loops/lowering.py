@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from nnkit.ir import leaves
 from nnkit.loops.index import Index, bounds, flattened
 from nnkit.loops.nesting import (
     Kinds,
@@ -22,7 +23,7 @@ from nnkit.loops.stages import CONSTANT, LOCAL, REGISTERS, Stage, Tensor, tensor
 from nnkit.loops.statements import Block, Loops, Statement, branch, store
 from nnkit.loops.terms import Term, rewritten, walk
 from nnkit.loops.values import At, Expr, all_of, apply, neutral, within
-from nnkit.shapes import Size, ceil_div, maximum, minimum, product
+from nnkit.shapes import Size, ceil_div, maximum, minimum, product, symbols_of
 
 
 @lru_cache(maxsize=1024)
@@ -174,7 +175,7 @@ class _Lowering:
                 return None
             value = kept_inside(part, self.schedule.tails)
             loops = [each for each in self.schedule.order if each in value.variables]
-            for_good = source.role == CONSTANT and all(isinstance(each.extent, int) for each in loops)
+            for_good = source.role == CONSTANT and not symbols_of(leaves(t.args for t in walk(value)))
             own = [each for each in loops if for_good or each not in self.shared]
             copy = self.fresh(CONSTANT if for_good else LOCAL, f"{source.name}_packed", part.dtype, own)
             plain = dict.fromkeys(own, RANGE)

@@ -147,6 +147,11 @@ class Algorithm:
                     found[term] = earlier
 
         visit(self.last)
+        inner = [axis for stage in (*found.values(), self.last) for axis in stage.reduced_axes]
+        inner += [axis for local in found for axis in variables_in(local.source[1])]
+        assert {axis.name for axis in inner}.isdisjoint(axis.name for axis in self.last.axes), (
+            "a name is taken"
+        )
         return (*found.values(), self.last)
 
     @cached_property

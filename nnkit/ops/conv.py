@@ -10,6 +10,8 @@ import numpy as np
 
 from nnkit.ir import Array, Node, Type, Value, is_float, is_integer
 from nnkit.loops import Expr, Index, Operand, guarded, total, within
+from nnkit.loops.stages import CONSTANT, FINITE
+from nnkit.loops.terms import walk
 from nnkit.ops.activations import activate, activated, require_activation
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import common_dtype, core_op, require_rank
@@ -159,7 +161,10 @@ def _conv_transpose_element(
             in_input += [within(seen[-1], sizes[axis]), *[within(back % stride, 1)] * (dilations[axis] > 1)]
         source = channel // per_group * (taken // groups) + k
         weight = guarded(in_filter, w[_in_filter(source, channel % per_group, cell, layout)])
-        return guarded([*in_input, *in_filter], x[join_layout(batch, source, seen, layout)]) * weight
+        given = x[join_layout(batch, source, seen, layout)]
+        if any(part.op == CONSTANT and part.source == FINITE for part in walk(weight)):
+            return guarded([*in_input, *in_filter], given) * weight
+        return guarded([*in_input, *in_filter], given * weight)  # an infinity must not meet the gaps' zeros
 
     y = total({**window_axes(list(map(ceil_div, window, skips))), "k": taken // groups}, term)
     return activated(y + b[channel] if b else y, activation)

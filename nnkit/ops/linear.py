@@ -219,7 +219,9 @@ def _attention_element(
         return stretched(x.shape[:-1], (*batch, index), (*at.shape[:-2], count))
 
     def score(key: Index) -> Expr:
-        dot = total({"d": q.shape[-1]}, lambda d: q[*row(q, i, at.shape[-2]), d] * k[*row(k, key, keys), d])
+        dot = total(
+            {"depth": q.shape[-1]}, lambda d: q[*row(q, i, at.shape[-2]), d] * k[*row(k, key, keys), d]
+        )
         dot = dot if scale == 1 else dot * scale
         if mask is None:
             return dot

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.errors import FormatError, NNKitError
-from nnkit.formats.files import replacing
+from nnkit.formats.files import as_text, replacing
 from nnkit.ir import Graph
 from nnkit.ir.collector import collector_paused
 from nnkit.view import comparisons, graphs, histories, pages, programs, raster, results
@@ -63,7 +63,7 @@ def write(subject: Any, path: str | Path, **options: Any) -> None:
     check_options(options)
     match path.suffix.lower():
         case ".html":
-            text: str = pages.document(results.as_report(subject, **options), path.stem)
+            text: str = pages.document(results.as_report(subject, **options), as_text(path.stem))
         case ".svg":
             text = results.as_picture(subject, **options).svg
         case ".dot":

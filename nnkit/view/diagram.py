@@ -77,10 +77,12 @@ class Diagram:
     def _connect(self) -> list[Edge]:
         edges: dict[tuple[Box, Box], Edge] = {}
         ports: dict[tuple[Item, str], Box] = {}
+        linked: set[tuple[Box, Box, Value]] = set()
 
         def link(source: Box, target: Box, value: Value) -> None:
             edge = edges.setdefault((source, target), Edge(source, target, []))
-            if value not in edge.values:
+            if (source, target, value) not in linked:
+                linked.add((source, target, value))
                 edge.values.append(value)
 
         def port(writer: Item, value: Value, outside: Item) -> Box:

@@ -41,6 +41,7 @@ def _graph_html(subject: Graph | Picture) -> Markup:
 def problems_html(graph: Graph) -> Markup:
     shown = [tag("pre", "nk-error", problem.message) for problem in graph.problems[:_MOST_PROBLEMS]]
     rest = len(graph.problems) - len(shown)
+    shown += [tag("p", "nk-dim", f"⚠ {warning.message}") for warning in graph.warnings[:_MOST_PROBLEMS]]
     return join(shown, tag("p", "nk-dim", f"and {rest:,} more in .problems") if rest else None)
 
 

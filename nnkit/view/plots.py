@@ -47,13 +47,14 @@ def timeline(measured: Sequence[Event], predicted: Sequence[Event]) -> Markup:
     return _image(axes, "timeline")
 
 
-def roofline(events: Sequence[Event]) -> Markup:
-    """Each node's or fused stage's speed against its work per byte, under the best that any reached.
+def roofline(events: Sequence[Event], limits: tuple[float, float] | None = None) -> Markup:
+    """The speed of each node, kernel or stage against its work per byte.
 
-    Nodes inside a stage have no dots: their times are shared out by work, so they would lie on any roof.
+    The roof is the machine's `limits` in FLOPs and bytes a second, or else the best that any reached.
+    Nodes inside XLA's stages have no dots: their times are shared out by work, so they would lie on any roof.
     """
     timed = [event for event in events if event.flops and event.bytes and event.seconds]
-    if len(timed) < 2:
+    if len(timed) < (1 if limits else 2):
         return Markup()
     axes, longest = _axes(4.6, 3.6), max(event.seconds for event in timed)
     for backend, color in label_colors(event.backend for event in timed).items():
@@ -66,10 +67,15 @@ def roofline(events: Sequence[Event]) -> Markup:
             alpha=0.7,
             label=_text(backend).replace("$", r"\$"),
         )
-    peak, bandwidth = max(e.flops / e.seconds for e in timed), max(e.bytes / e.seconds for e in timed)
+    peak, bandwidth = limits or (
+        max(e.flops / e.seconds for e in timed),
+        max(e.bytes / e.seconds for e in timed),
+    )
     ratios = [e.flops / e.bytes for e in timed]
-    corners = np.array([min(ratios) / 2, peak / bandwidth, max(ratios) * 2])
-    roof = f"best seen: {amount(bandwidth, 'B/s')}, {amount(peak, 'FLOP/s')}"
+    corners = np.sort([min(ratios) / 2, peak / bandwidth, max(ratios) * 2])
+    roof = (
+        f"{'this machine' if limits else 'best seen'}: {amount(bandwidth, 'B/s')}, {amount(peak, 'FLOP/s')}"
+    )
     axes.plot(corners, np.minimum(peak, corners * bandwidth), color=GREY, label=roof)
     axes.set(xscale="log", yscale="log", xlabel="FLOPs per byte")
     _log_ticks(axes.xaxis, "{x:g}")

@@ -136,17 +136,18 @@ def profile_figures(profile: Profile) -> Markup:
             n.op,
             n.backend,
             bar(n.seconds / (nodes[0].seconds or 1), "~" * n.estimated + amount(n.seconds, "s")),
+            f"± {amount(profile.kernels[n.name].spread / 2, 's')}" if n.name in profile.kernels else "",
         )
         for n in nodes
     ]
     note = "~ is a share of a fused stage, by work. Pin a node or use backend='numpy' to time it alone."
-    listing = table(("slowest nodes", "op", "backend", "time"), rows)
+    listing = table(("slowest nodes", "op", "backend", "time", ""), rows)
     predicted = f", predicted {amount(profile.predicted_seconds, 's')}" if profile.predicted_seconds else ""
     sizes = "".join(f", {name} = {size}" for name, size in profile.sizes.items())
     return join(
         tag("h4", "", f"One call took {amount(profile.seconds, 's')}{predicted}{sizes}"),
         plots.timeline(profile.events, profile.predicted),
-        tag("div", "nk-row", listing, plots.roofline(profile.events)),
+        tag("div", "nk-row", listing, plots.roofline(profile.events, profile.roof)),
         tag("p", "nk-dim", note) if any(node.estimated for node in nodes) else None,
     )
 

@@ -78,6 +78,9 @@ def test_mistakes_are_named():
         "a = slice(x, axes=(1,), starts=(0,), stops=(0,), steps=(1,)); "
         "b = exp(a); y = concat(b, x, axis=1); return y, b",
         "p = pad(x, pads=((0, 0), (1, 2))); y, z = top_k(p, axis=1, k=1); return y, z",
+        "w: f32[3, 12] = const; s = slice(w, axes=(1,), starts=(n % 4,), stops=(n % 4 + 8,), steps=(1,)); "
+        "a = broadcast(x, shape=(3, n, n)); t = transpose(a, perm=(1, 2, 0)); y = matmul(t, s)",
+        "a = broadcast(x, shape=(2, 2, 2, n, n, n)); y = attention(a, a, a, scale=0.5)",
         "a = cast(x, dtype=f16); b = mul(a, a); c = add(b, a); y = cast(c, dtype=f32)",
     ],
 )

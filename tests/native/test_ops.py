@@ -138,6 +138,14 @@ def test_nans_and_infinities_reach_what_they_reach_in_numpy(call):
     assert_like_numpy(compiled(graph_of("x: f32[n, m]", f"y = {call}")), [x])
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_an_infinite_weight_stays_out_of_a_transposed_convs_gaps(dilation):
+    x, w = np.ones((1, 2, 5), np.float32), np.ones((2, 8, 3), np.float32)
+    w[0, 0, 0] = np.inf
+    call = f"y = conv_transpose(x, w, strides=(2,), pads=((0, 0),), dilations=({dilation},))"
+    assert_like_numpy(compiled(graph_of("x: f32[1, 2, n], w: f32[2, 8, 3]", call)), [x, w])
+
+
 @pytest.mark.parametrize("options", ["", ", largest=False", ", total_order=True"])
 def test_top_k_orders_ties_zeros_and_nans(options):
     x = np.float32([[1, -0.0, np.nan, 0, 1, -np.inf, -np.nan, np.inf, -3]])

@@ -60,8 +60,9 @@ class Group:
             return Operand(value.dtype, shape, lambda at: self.tensor(INPUT, value, wish, shape).load(at))
         if value.data.size == 1:
             return Operand(value.dtype, shape, lambda at: number(value.data.reshape(()), value.dtype))
-        order, is_filter = memory_order(value.data), value.rank > 2 and value.data.size <= _MOST_CHECKED
-        finite = FINITE if is_filter and np.isfinite(value.data).all() else None
+        order, is_small_filter = memory_order(value.data), value.rank > 2 and value.data.size <= _MOST_CHECKED
+        matters = is_small_filter or self.first.op == "conv_transpose"
+        finite = FINITE if matters and np.isfinite(value.data).all() else None
 
         def read(at: At) -> Expr:
             source = self.tensor(CONSTANT, value, wish, tuple(shape[axis] for axis in order), finite)

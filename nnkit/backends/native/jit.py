@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
+from threading import main_thread
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
@@ -40,11 +41,13 @@ def compiled(routines: Iterable[Statement], cpu: Cpu) -> dict[Statement, Code]:
         jobs: list[Future[None]] = []
         for code in routines:
             if code not in found and found.setdefault(code, _compiled.get((code, cpu))) is None:
-                name = f"kernel_{len(jobs)}"
+                name = f"kernel_{len(found)}"
                 ready.put((code, name, emit(code, name)))
-                jobs.append(helper.submit(load_ready))
+                if main_thread().is_alive():  # or else Python is shutting down, and starts no helper
+                    jobs.append(helper.submit(load_ready))
         for job in jobs:
             job.result()
+    load_ready()
     return found
 
 

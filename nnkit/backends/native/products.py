@@ -145,9 +145,7 @@ def schedule(
     return schedule.prefetch(product.b.name) if is_constant and not is_small else schedule
 
 
-def schedule_of_rows(
-    schedule: Schedule, outer: Sequence[str], target: Target
-) -> tuple[Schedule, list[Stage]] | None:
+def schedule_of_rows(schedule: Schedule, target: Target) -> tuple[Schedule, list[Stage]] | None:
     """For stages that end in a product and share its rows, as in attention.
 
     Gives those that are left to vectorise.
@@ -157,7 +155,8 @@ def schedule_of_rows(
     if stages[-1] not in found or not all(product.rows for product in found.values()):
         return None
     row, lanes = found[stages[-1]].rows[-1], target.lanes(stages[-1])
-    if row.name not in outer or any(row not in product.rows for product in found.values()):
+    outer = _names([axis for axis in stages[-1].axes if axis is not found[stages[-1]].column])
+    if row not in stages[0].axes or any(row not in product.rows for product in found.values()):
         return None
     tile = best_tile(target.count([row.extent]), 64, lanes, target.vectors)
     # Keys and values that outgrow the cache are read once for several tiles of rows.

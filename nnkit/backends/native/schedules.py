@@ -83,7 +83,7 @@ def _rows(schedule: Schedule, target: Target) -> Schedule:
     *earlier, last = schedule.algorithm.stages
     rows = [axis for axis in last.axes if any(axis in stage.axes for stage in earlier)]
     outer = [axis.name for axis in rows]
-    if attention := products.schedule_of_rows(schedule, outer, target):
+    if attention := products.schedule_of_rows(schedule, target):
         schedule, left = attention
     elif rows and rows[-1] is last.axes[-1]:  # the rows lie side by side, so each gets a lane
         name = outer.pop()
