@@ -24,6 +24,7 @@ models: $(VENV)/.has-test  ## the real models for tests and benchmarks, into the
 	$(BIN)/python -m benchmarks.fetch_models
 
 bench: models $(VENV)/.has-bench
+	$(BIN)/python -m pip install --quiet --no-deps --group openvino
 	$(BIN)/python -m benchmarks.latency $(ARGS)
 
 test-tensorflow: $(VENV)/.has-tensorflow  ## the tests that need TensorFlow itself as their oracle

@@ -189,6 +189,9 @@ class Graph:
     def _repr_mimebundle_(self, **_: Any) -> Any:
         return import_module("nnkit.view").mimebundle(self)
 
+    def _mime_(self) -> Any:
+        return import_module("nnkit.view").for_marimo(self)
+
     def __str__(self) -> str:
         from nnkit.ir.printer import graph_text
 

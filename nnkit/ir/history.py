@@ -25,6 +25,9 @@ class Drawable:
     def _repr_mimebundle_(self, **_: Any) -> Any:
         return import_module("nnkit.view").mimebundle(self)
 
+    def _mime_(self) -> Any:
+        return import_module("nnkit.view").for_marimo(self)
+
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Rewrite(Drawable):

@@ -7,6 +7,7 @@ A graph becomes an `Outline` (a tree of groups), then a `Diagram` (the boxes and
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,14 @@ def mimebundle(subject: Any) -> dict[str, str]:
     except NNKitError as error:
         return {"text/plain": f"{text}\nThere is no picture. {error}"}
     return {"text/plain": text, "text/html": str(pages.output(html))} | ({"image/png": png} if png else {})
+
+
+def for_marimo(subject: Any) -> tuple[str, str]:
+    """marimo runs a script only inside a frame."""
+    html = pages.output(results.as_html(subject))
+    return "text/html", import_module("marimo").iframe(
+        html, height="600px"
+    ).text if "<script>" in html else html
 
 
 @collector_paused()

@@ -334,6 +334,6 @@ def test_marimo(tmp_path, browser):
     with Marimo(tmp_path, *CELLS) as marimo:
         tab = marimo.open(browser)
         work_through(tab)
-        expect(tab.page.get_by_alt_text("tower: 12 nodes")).to_be_visible()
+        inspect_the_picture(tab.page.frame_locator("iframe"))
         assert not tab.take_complaints()
         tab.page.close()

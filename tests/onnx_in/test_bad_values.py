@@ -40,7 +40,7 @@ def feeds(graph, indices):
     return arrays | {"i": np.array(indices, graph["i"].dtype).reshape(graph["i"].shape)}
 
 
-@pytest.mark.parametrize("backend", ["numpy", "xla"])
+@pytest.mark.parametrize("backend", ["numpy", "native", "xla"])
 @pytest.mark.parametrize("case", CASES)
 def test_an_index_that_may_not_count_from_the_end_does_not(case, backend):
     model = model_of(*CASES[case])
@@ -64,7 +64,7 @@ def test_an_ignored_label_may_be_negative_and_a_saved_file_refuses_any_other():
         again.run(None, feeds(graph, [1, -1]))
 
 
-@pytest.mark.parametrize("backend", ["numpy", "xla"])
+@pytest.mark.parametrize("backend", ["numpy", "native", "xla"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 def test_nan_is_quantised_as_in_onnx_runtime(dtype, backend):
     constants = f"s = Constant<value = float {{0.5}}>() z = Constant<value = {dtype} {{3}}>()"

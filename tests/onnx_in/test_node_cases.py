@@ -12,14 +12,14 @@ TIED_TO_NUMPYS_GENERATOR = re.compile(r"test_(bernoulli|training_dropout(?!_zero
 
 # The expected values round each step of a softmax to float16. ONNX Runtime is as far from them as we are.
 LOOSER = {"test_attention_4d_causal_fp16": 2e-3, "test_attention_4d_causal_fp16_expanded": 2e-3}
-# XLA's tanh is a few ulps from NumPy's, and `1 + tanh(x)` near 0 magnifies that in one element.
-LOOSER_ON_XLA = {"test_geglu_tanh": 3e-3, "test_geglu_tanh_expanded": 3e-3}
+# A compiled tanh is a few ulps from NumPy's, and `1 + tanh(x)` near 0 magnifies that in one element.
+LOOSER_IF_COMPILED = {"test_geglu_tanh": 3e-3, "test_geglu_tanh_expanded": 3e-3}
 
 
 def outcomes(cases, backend):
     """The names of the cases that pass, that are refused, and that fail (with the failure)."""
     passed, refused, failed = [], [], {}
-    looser = LOOSER | LOOSER_ON_XLA if backend == "xla" else LOOSER
+    looser = LOOSER if backend == "numpy" else LOOSER | LOOSER_IF_COMPILED
     for case in cases:
         if TIED_TO_NUMPYS_GENERATOR.match(case.name):
             continue
@@ -46,9 +46,8 @@ def test_cases_on_standard_tensors(backend):
     cases = cases if backend != "xla" or os.environ.get("NNKIT_ALL_CASES") else cases[::16]
     passed, refused, failed = outcomes(cases, backend)
     assert failed == {}
-    assert [
-        name for name in refused if not re.search("image_decoder|dequantizepacked|dilations_large", name)
-    ] == []
+    expected = "image_decoder|dequantizepacked|dilations_large" + "|_det_" * (backend == "native")
+    assert [name for name in refused if not re.search(expected, name)] == []
     assert len(passed) >= 0.96 * len(cases) > 80
 
 
