@@ -34,7 +34,7 @@ _FAMILIES = {
     "data movement": (GREY, "movement", "indexing", "shape"),
 }
 _LABEL_OF_FAMILY = {family: label for label, (_, *families) in _FAMILIES.items() for family in families}
-_BACKENDS = {"native": PINK, "xla": BLUE, "numpy": ORANGE, "opencl": GREEN, "native": PINK}
+_BACKENDS = {"native": PINK, "xla": BLUE, "numpy": ORANGE, "opencl": GREEN}
 _GUESS = 128
 _FAINT, _STRONG = 0.04, 0.6
 
