@@ -63,11 +63,11 @@ def _lines(block: Block) -> Iterator[str]:
 
 def _assignment(target: str, value: Expr) -> Iterator[str]:
     """What is used several times gets a name first."""
-    uses = Counter(part for term in walk(value) for part in term.parts())
+    uses = Counter(part for term in walk(value) for part in term.parts)
     names: dict[Term, str] = {}
 
     def name_parts(term: Term, seen: set[Term]) -> Iterator[str]:
-        for part in () if term.op == "reduce" else term.parts():
+        for part in () if term.op == "reduce" else term.parts:
             if part not in seen:
                 seen.add(part)
                 yield from name_parts(part, seen)

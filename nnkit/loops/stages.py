@@ -27,7 +27,7 @@ class Tensor(Term):
 
     __slots__ = ()
 
-    def parts(self) -> list[Term]:
+    def own_parts(self) -> list[Term]:
         return []
 
     role = property(lambda self: self.op)

@@ -16,9 +16,10 @@ class Term:
     are alike share their code.
     """
 
-    __slots__ = ("__weakref__", "args", "depth", "op", "variables")
+    __slots__ = ("__weakref__", "args", "depth", "op", "parts", "variables")
     op: str
     args: tuple[Any, ...]
+    parts: list[Term]  # the terms among its arguments
     depth: int
     variables: frozenset[Any]  # the loop variables that it depends on
 
@@ -28,17 +29,17 @@ class Term:
         if term is None:
             term = super().__new__(cls)
             term.op, term.args = op, args
-            parts = term.parts()
+            term.parts = parts = term.own_parts()
             term.depth = 1 + max([part.depth for part in parts], default=0)
             term.variables = term.own_variables(frozenset().union(*[part.variables for part in parts]))
             term = _existing.setdefault(key, term)
         return term
 
+    def own_parts(self) -> list[Term]:
+        return _terms_in(self.args)
+
     def own_variables(self, of_parts: frozenset[Any]) -> frozenset[Any]:
         return of_parts
-
-    def parts(self) -> list[Term]:
-        return _terms_in(self.args)
 
     def rebuilt(self, *args: Any) -> Any:
         """The same op on other arguments. Subclasses simplify here."""
@@ -67,7 +68,7 @@ def walk(*roots: Any) -> Iterator[Any]:
         if (term := waiting.pop()) not in seen:
             seen.add(term)
             yield term
-            waiting += term.parts()[::-1]
+            waiting += reversed(term.parts)
 
 
 def rewritten(root: Any, change: Callable[[Any, Callable[[Any], Any]], Any]) -> Any:

@@ -77,4 +77,4 @@ def _indices_in(roots: Sequence[Term]) -> Iterable[Index]:
     for index in roots:
         if isinstance(index, Index) and index.op != "read":
             yield index
-            yield from _indices_in(index.parts())
+            yield from _indices_in(index.parts)

@@ -19,6 +19,7 @@ from nnkit.backends.native.pool import aligned
 from nnkit.backends.native.routine import LINE, routine_of
 from nnkit.backends.native.target import Target
 from nnkit.ir import Array, Value
+from nnkit.ir.collector import collector_paused
 from nnkit.loops import Loops, Tensor
 
 
@@ -28,6 +29,7 @@ class Packing(NamedTuple):
     setup: Loops
 
 
+@collector_paused()
 def build(kernels: Sequence[Kernel], ends: Sequence[Value], context: Context) -> tuple[Steps, list[Kernel]]:
     """The steps, and the kernel that each belongs to."""
     backend: Any = context.backend
