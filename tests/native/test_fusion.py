@@ -80,6 +80,8 @@ def test_mistakes_are_named():
         "p = pad(x, pads=((0, 0), (1, 2))); y, z = top_k(p, axis=1, k=1); return y, z",
         "w: f32[3, 12] = const; s = slice(w, axes=(1,), starts=(n % 4,), stops=(n % 4 + 8,), steps=(1,)); "
         "a = broadcast(x, shape=(3, n, n)); t = transpose(a, perm=(1, 2, 0)); y = matmul(t, s)",
+        "s = reduce_sum(x, axes=(0, 1), keepdims=True); r = reshape(s, shape=()); "
+        'y = einsum(r, x, equation=",ab->ab")',
         "a = broadcast(x, shape=(2, 2, 2, n, n, n)); y = attention(a, a, a, scale=0.5)",
         "a = cast(x, dtype=f16); b = mul(a, a); c = add(b, a); y = cast(c, dtype=f32)",
     ],
@@ -124,6 +126,16 @@ def test_a_users_op_fuses_like_any_other():
     (kernel,) = program.kernels
     assert [node.op for node in kernel.nodes][1:] == ["native_test.mish", "add"]
     np.testing.assert_allclose(program(X), function(jnp.asarray(X)), rtol=2e-5, atol=1e-6)
+
+
+def test_a_users_op_that_branches_on_a_size_is_not_fixed_to_one_branch():
+    @nk.op("native_test.by_size")
+    def by_size(x):
+        return x * 2 if x.shape[0] in (1, 4) else x * 3
+
+    program = nk.compile(nk.trace(by_size, nk.spec("f32[n, 16]")))
+    for rows, factor in ((1, 2), (2, 3), (4, 2)):
+        np.testing.assert_array_equal(program(X[:rows]), X[:rows] * factor)
 
 
 def test_what_native_declines_goes_to_xla():
@@ -198,6 +210,10 @@ def test_a_profile_measures_each_kernel():
         ("h = matmul(x, w); c = sizes(values=n, dtype=f32); g = matmul(h, w); y = div(g, c)", False),
         (
             "h = matmul(x, w); s = reduce_max(h, axes=(1, 2)); i = iota(size=n, dtype=f32); y = add(s, i)",
+            False,
+        ),
+        (
+            "h = matmul(x, w); p: f32[5, 4, 16] = const; r = resize(p, axes=(0,), sizes=(n,)); y = add(h, r)",
             False,
         ),
         ("h = matmul(x, w); y = gather_elements(h, z, axis=0)", False),

@@ -64,6 +64,20 @@ def test_a_forked_child_starts_its_own_helpers():
     assert process.exitcode == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_that_is_forked_during_a_compile_can_compile():
+    graph = graph_of("x: f32[n, 128]", "w: f32[128, 77] = const; h = linear(x, w); y = softmax(h, axis=1)")
+    process = multiprocessing.get_context("fork").Process(
+        target=nk.compile(graph, unfused=True), args=(X,), daemon=True
+    )
+    with ThreadPoolExecutor(1) as other:
+        other.submit(nk.compile(graph), X)
+        time.sleep(0.02)
+        process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_interrupts_leave_the_program_usable():
     program = nk.compile(GRAPH, threads=2)

@@ -196,7 +196,9 @@ class _Fuser:
 
     def is_plain_view(self, value: Value, reader: Node) -> bool:
         """Whether an op that reads a put-off value often would read it as fast as a copy."""
-        at = axes_of(self.put_off[value][0], shape := shape_of(value))
+        if not (shape := shape_of(value)):
+            return True
+        at = axes_of(self.put_off[value][0], shape)
         load = self.operand(value, Group(reader, ""), "x")[at]
         load = load.operands[0] if load.op == "cast" else load
         if load.op != "load":

@@ -48,7 +48,8 @@ def _keeps_samples_apart(stage: Stage, batch: Dim) -> bool:
     loads = [term for term in stage.terms if term.op == "load"]
     accesses = [*(load.args[1:3] for load in loads), *(write[:2] for write in stage.writes)]
     rests: list[Any] = [_without(axis, source, at, batch) for source, at in accesses if source.role != LOCAL]
-    if None in rests or any(source.role == TABLE and source.name == "sizes" for source, _ in accesses):
+    tables = [source for source, _ in accesses if source.role == TABLE]
+    if None in rests or any(table.name == "sizes" or symbols_of(table.shape) for table in tables):
         return False
     rests += stage.reduced_axes
     rests += [term.args[1] for term in stage.terms if term.op in ("within", "position", "pick")]

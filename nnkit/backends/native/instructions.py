@@ -135,6 +135,8 @@ class Instructions(Function):
     def splat(self, x: Register, lanes: int) -> Register:
         if x.lanes == lanes:
             return x
+        if x.lanes == 1:  # a vector loop of one step may have dropped out of a place
+            return self.splat(self.lane(x, 0), lanes)
         if not x.name.startswith("%"):
             return Register(f"splat ({x})", x.element, lanes)
         one = self.pure(f"insertelement {vector_of(x.element, 1)} poison, {x}, i32 0", x.element, 1, x)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
-from threading import main_thread
+from threading import RLock, main_thread
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
@@ -15,6 +16,12 @@ from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.emitter import emit
 from nnkit.backends.recent import Recent
 from nnkit.loops.statements import Statement
+
+compiling = RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit the locks of a compile that is half done
+    os.register_at_fork(
+        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+    )
 
 
 class Code(NamedTuple):
@@ -37,7 +44,7 @@ def compiled(routines: Iterable[Statement], cpu: Cpu) -> dict[Statement, Code]:
             for code, made in zip(codes, load(_joined(functions), names, cpu), strict=True):
                 found[code] = _compiled.put((code, cpu), made)
 
-    with ThreadPoolExecutor(1) as helper:
+    with compiling, ThreadPoolExecutor(1) as helper:
         jobs: list[Future[None]] = []
         for code in routines:
             if code not in found and found.setdefault(code, _compiled.get((code, cpu))) is None:
@@ -47,7 +54,7 @@ def compiled(routines: Iterable[Statement], cpu: Cpu) -> dict[Statement, Code]:
                     jobs.append(helper.submit(load_ready))
         for job in jobs:
             job.result()
-    load_ready()
+        load_ready()
     return found
 
 

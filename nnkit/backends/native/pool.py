@@ -42,7 +42,8 @@ def pool_text(triple: str) -> str:
 @cache
 def _entry_points() -> tuple[Any, Any, Any]:
     """ctypes lets go of the GIL while these run."""
-    run, serve = jit.load(pool_text(this_cpu().triple), ["run", "serve"], this_cpu())
+    with jit.compiling:
+        run, serve = jit.load(pool_text(this_cpu().triple), ["run", "serve"], this_cpu())
     words = [ctypes.c_int64] * 6
     return ctypes.CFUNCTYPE(None, *words)(run.address), ctypes.CFUNCTYPE(None, *words[:3])(serve.address), run
 

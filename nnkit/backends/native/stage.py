@@ -21,6 +21,7 @@ from nnkit.backends.native import winograd
 from nnkit.backends.native.addressing import FAILED
 from nnkit.backends.native.batches import CACHED, batch_symbol, samples_at_once
 from nnkit.backends.native.building import build
+from nnkit.backends.native.jit import compiling
 from nnkit.backends.native.plan import Plan, Steps, Workspace, too_large
 from nnkit.backends.native.schedules import default_schedule
 from nnkit.backends.native.target import Target
@@ -55,6 +56,8 @@ class NativeStage:
         self.piece, self.context, self.direct = piece, context, direct
         self.backend: Any = context.backend
         self.symbols = sorted(piece.mentioned_symbols)
+        self._kernels: list[Kernel] | None = None
+        self._built: tuple[Steps, list[Kernel]] | None = None
         self._plans: Recent[Plan] = Recent(SIZES_KEPT)
         self._idle: list[Workspace] = []
 
@@ -63,12 +66,14 @@ class NativeStage:
         expected = self.context.expected_sizes().items()
         return Target(self.backend.cpu.vectors, tuple(item for item in expected if item[0] in self.symbols))
 
-    @cached_property
+    @property
     def kernels(self) -> list[Kernel]:
-        context = self.context
-        return list(
-            map(self._kernel, fuse(self.piece, context.ops, context.facts, context.unfused, self._method))
-        )
+        with compiling:
+            if self._kernels is None:
+                context = self.context
+                groups = fuse(self.piece, context.ops, context.facts, context.unfused, self._method)
+                self._kernels = list(map(self._kernel, groups))
+            return self._kernels
 
     def reschedule(self, index: int, schedule: Schedule) -> None:
         """Only before the first call."""
@@ -151,19 +156,18 @@ class NativeStage:
 
     @property
     def steps(self) -> Steps:
-        return self._built[0]
+        return (self._built or self._build())[0]
 
     @property
     def owners(self) -> list[Kernel]:
         """The kernel of each step."""
-        return self._built[1]
+        return (self._built or self._build())[1]
 
-    @cached_property
-    def _built(self) -> tuple[Steps, list[Kernel]]:
-        with self.context.lock:  # threads that call at once all get the first one's
+    def _build(self) -> tuple[Steps, list[Kernel]]:
+        with compiling:  # threads that call at once all get the first one's
             ends = (*self.piece.inputs, *self.piece.outputs)
-            built = self.__dict__.get("_built") or build(self.kernels, ends, self.context)
-            return self.__dict__.setdefault("_built", built)
+            self._built = self._built or build(self.kernels, ends, self.context)
+            return self._built
 
     def _method(self, node: Node, operands: Sequence[Operand]) -> Start | None:
         return (

@@ -62,6 +62,9 @@ def pays(node: Node, target: Target) -> bool:
         return False
     if any(size in (1, 2) for size in node.output.shape[1:3]):
         return False
+    is_zero = w.data == 0  # an outlier under a zero would cancel only roughly
+    if (is_zero.any((0, 1)) != is_zero.all((0, 1))).any():
+        return False
     # Whole weights mean integer arithmetic that is done in floats, and counts on being exact.
     return not all((np.rint(part) == part).all() for part in (w.data[1, 1, 0], w.data))
 
