@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from nnkit.backends.kernel import Kernel
+from nnkit.ir import Node
 from nnkit.loops import Loops, Schedule
 from nnkit.runtime.kernels import Kernels
 from nnkit.view import colors, pages
@@ -46,27 +47,31 @@ _MEANINGS = {
 class _Patches(colors.Categories):
     """Colours only tell neighbours apart, so they need no legend."""
 
+    def describe(self, nodes: Sequence[Node]) -> str:
+        labels = set(filter(None, map(self.label, nodes)))
+        return count(len(labels), "kernel") if len(labels) > 1 else "".join(labels)
+
     def paint(self, boxes: Iterable[Box]) -> colors.Paint:
         swatches = {
-            box: swatch
-            if box.kind == "node"
-            else replace(swatch, note=count(len(set(map(self.label, box.nodes)) - {None}), "kernel"))
+            box: replace(swatch, note=self.describe(box.nodes))
             for box, swatch in super().paint(boxes).swatches.items()
         }
         return colors.Paint(self.caption, [], swatches)
 
 
-@as_picture.register
-def _kernels_picture(kernels: Kernels, **options: Any) -> Picture:
+def kernels_overlay(kernels: Kernels) -> Overlay:
     labels, fills, reasons = {}, {}, {}
     for number, kernel in reversed(list(enumerate(kernels))):
         fills[f"kernel {number}"] = colors.PALETTE[number % len(colors.PALETTE)]
         for node in kernel.nodes:
             labels[node.name], reasons[node.name] = f"kernel {number}", kernel.why
-    overlay = Overlay(
-        {"kernel": _Patches("kernel", lambda node: labels.get(node.name), fills)}, reasons=reasons
-    )
-    return picture_of(kernels.graph, overlay, **options)
+    patches = _Patches("kernel", lambda node: labels.get(node.name), fills)
+    return Overlay({"kernel": patches}, reasons=reasons)
+
+
+@as_picture.register
+def _kernels_picture(kernels: Kernels, **options: Any) -> Picture:
+    return picture_of(kernels.graph, kernels_overlay(kernels), **options)
 
 
 @as_picture.register
@@ -79,6 +84,10 @@ def _kernel_picture(kernel: Kernel, **options: Any) -> Picture:
 
 @as_html.register
 def _kernels_html(kernels: Kernels) -> Markup:
+    return join(kernels_table(kernels), pages.viewer(as_picture(kernels)))
+
+
+def kernels_table(kernels: Kernels) -> Markup:
     rows = [
         (
             number,
@@ -88,8 +97,10 @@ def _kernels_html(kernels: Kernels) -> Markup:
         )
         for number, kernel in enumerate(kernels)
     ]
-    listing = tag("div", "nk-scroll", table(("", "kernel", "nodes", "why it ends there"), rows))
-    return join(tag("h4", "", count(len(rows), "kernel")), listing, pages.viewer(as_picture(kernels)))
+    if not rows:
+        return tag("p", "", "There are no kernels. Only the native backend makes them.")
+    listing = table(("", "kernel", "nodes", "why it ends there"), rows, most=len(rows))
+    return join(tag("h4", "", count(len(rows), "kernel")), tag("div", "nk-scroll", listing))
 
 
 @as_html.register

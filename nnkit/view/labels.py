@@ -38,7 +38,8 @@ def count(number: int, noun: str) -> str:
 
 def amount(number: float, unit: str = "") -> str:
     """Three digits and a metric prefix: `1.25 ms`, `308 MB`."""
-    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1), ("m", 1e-3), ("µ", 1e-6)):
+    for prefix, power in zip(("T", "G", "M", "k", "", "m", "µ", "n"), range(12, -12, -3), strict=True):
+        scale = 10.0**power
         if abs(number) >= 0.9995 * scale:
             return f"{number / scale:.3g} {prefix}{unit}".rstrip()
     return f"{number:.2g} {unit}".rstrip()

@@ -28,8 +28,11 @@ _MOST_PIXELS = 256
 _SHORTEST_STUMP = 9  # characters; less of a name than this tells nothing
 
 
-def timeline(measured: Sequence[Event], predicted: Sequence[Event]) -> Markup:
-    """A lane for each backend, with the scheduler's prediction under the measurement."""
+def timeline(measured: Sequence[Event], predicted: Sequence[Event], call: float = 0) -> Markup:
+    """A lane for each backend, with the scheduler's prediction under the measurement.
+
+    It spans the whole `call`, so that the time outside any event shows as a gap.
+    """
     colors = label_colors(event.backend for event in (*measured, *predicted))
     lanes = [
         (f"{backend}{suffix}", colors[backend], alpha, own)
@@ -38,7 +41,7 @@ def timeline(measured: Sequence[Event], predicted: Sequence[Event]) -> Markup:
         if (own := [event for event in events if event.backend == backend])
     ]
     axes = _axes(_WIDTH, 0.8 + 0.42 * len(lanes))
-    end = max((event.start + event.seconds for event in (*measured, *predicted)), default=1)
+    end = max([call, *(event.start + event.seconds for event in (*measured, *predicted))]) or 1
     for row, (_, color, alpha, events) in enumerate(lanes):
         _boxes(axes, [(e.start, row - 0.36, e.seconds, 0.72, e.name) for e in events], color, alpha, end, 0)
     axes.set_yticks(range(len(lanes)), [_text(name) for name, *_ in lanes], parse_math=False)

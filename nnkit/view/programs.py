@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit.runtime import Costs, MemoryPlan, Placement, Placements, Profile, Program, Stage, Transfer
-from nnkit.runtime.profile import slowest
+from nnkit.runtime.profile import NodeTime, slowest
 from nnkit.view import colors, kernels, pages  # noqa: F401 - `kernels` registers its own results
 from nnkit.view.drawing import picture_of
 from nnkit.view.histories import history_slides, piece
@@ -19,6 +19,10 @@ from nnkit.view.picture import Picture
 from nnkit.view.results import as_html, as_picture, as_report
 
 _MOST_STAGES = 40
+_ABOVE_THE_ROOF = (
+    "The roof's slope is the speed of main memory, so a kernel whose data is in a cache can lie above it. "
+    "So can a conv by Winograd's method, which saves FLOPs."
+)
 
 
 def placement_overlay(placements: Placements) -> Overlay:
@@ -36,8 +40,17 @@ def program_overlay(program: Program) -> Overlay:
 
 def time_coloring(profile: Profile) -> colors.Coloring:
     estimated = any(node.estimated for node in profile.nodes.values())
-    times = {name: node.seconds for name, node in profile.nodes.items()}
+    fused = _fused(profile)
+    times = {name: node.seconds for name, node in profile.nodes.items() if name not in fused}
     return colors.seconds(times, "time, estimated inside fused stages" if estimated else "time")
+
+
+def _fused(profile: Profile) -> dict[str, str]:
+    """The nodes that have no time of their own, each with the kernel whose time includes it."""
+    homes = {
+        name: kernel.name for kernel in reversed(list(profile.kernels.values())) for name in kernel.nodes
+    }
+    return {name: home for name, home in homes.items() if not profile.nodes[name].seconds}
 
 
 def _reason(placement: Placement) -> str:
@@ -58,7 +71,8 @@ def _placement_picture(placements: Placements, **options: Any) -> Picture:
 @as_picture.register
 def _profile_picture(profile: Profile, **options: Any) -> Picture:
     backends = colors.categories("backend", {name: node.backend for name, node in profile.nodes.items()})
-    overlay = Overlay({"time": time_coloring(profile), "backend": backends})
+    reasons = {name: f"it is timed with its kernel, {home}" for name, home in _fused(profile).items()}
+    overlay = Overlay({"time": time_coloring(profile), "backend": backends}, reasons=reasons)
     return picture_of(profile.graph, overlay, **{"sizes": profile.sizes, **options})
 
 
@@ -133,7 +147,7 @@ def profile_figures(profile: Profile) -> Markup:
     rows = [
         (
             clip(n.name, 30, keep_end=True),
-            n.op,
+            _ops(profile, n),
             n.backend,
             bar(n.seconds / (nodes[0].seconds or 1), "~" * n.estimated + amount(n.seconds, "s")),
             f"± {amount(profile.kernels[n.name].spread / 2, 's')}" if n.name in profile.kernels else "",
@@ -141,15 +155,24 @@ def profile_figures(profile: Profile) -> Markup:
         for n in nodes
     ]
     note = "~ is a share of a fused stage, by work. Pin a node or use backend='numpy' to time it alone."
-    listing = table(("slowest nodes", "op", "backend", "time", ""), rows)
+    listing = tag("div", "nk-slowest", table(("slowest nodes", "op", "backend", "time", ""), rows))
+    roofline = plots.roofline(profile.events, profile.roof)
     predicted = f", predicted {amount(profile.predicted_seconds, 's')}" if profile.predicted_seconds else ""
     sizes = "".join(f", {name} = {size}" for name, size in profile.sizes.items())
     return join(
         tag("h4", "", f"One call took {amount(profile.seconds, 's')}{predicted}{sizes}"),
-        plots.timeline(profile.events, profile.predicted),
-        tag("div", "nk-row", listing, plots.roofline(profile.events, profile.roof)),
+        plots.timeline(profile.events, profile.predicted, profile.seconds),
+        tag("div", "nk-row", listing, roofline),
         tag("p", "nk-dim", note) if any(node.estimated for node in nodes) else None,
+        tag("p", "nk-dim", _ABOVE_THE_ROOF) if roofline and profile.roof else None,
     )
+
+
+def _ops(profile: Profile, row: NodeTime) -> str:
+    """A kernel's time is that of all the nodes in it."""
+    if row.name not in profile.kernels:
+        return row.op
+    return clip(" → ".join(profile.nodes[name].op for name in profile.kernels[row.name].nodes), 40)
 
 
 @as_html.register

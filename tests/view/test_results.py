@@ -13,6 +13,7 @@ from nnkit import view
 from nnkit.passes.rule import RULES
 from nnkit.runtime.feeds import generate
 from nnkit.view import plots
+from nnkit.view.labels import amount
 from tests.support.pictures import Page, depthwise, net, residual, shapes, shown
 
 
@@ -105,6 +106,20 @@ def test_a_profile_has_a_timeline_a_roofline_and_a_picture():
     assert page.scenes[0]["color"] == "time"
     assert "conv f32" in shown(program.costs).text
     assert settings == dict(matplotlib.rcParams.find_all("font|svg|figure|axes"))
+
+
+def test_a_fused_node_is_timed_with_its_kernel():
+    g = nk.parse("graph g(x: f32[4, 8]) {\n s = reduce_sum(x, axes=(1,))\n y = abs(s)\n return y\n}")
+    profile = nk.compile(g, backend="native").profile()
+    profile = dataclasses.replace(profile, _measure_roof=lambda: (1e11, 1e10))  # measuring takes a second
+    text = shown(profile).text
+    assert "s reduce_sum → abs native" in text
+    assert "in a cache can lie above" in text
+    picture = view.draw(profile)
+    details = picture.details(picture.outline.find("y"))
+    assert "timed with its kernel, s" in details
+    assert "0 s" not in details
+    assert amount(9e-7, "s") == "900 ns"
 
 
 def test_a_node_that_was_expanded_stays_one_box_and_one_row():

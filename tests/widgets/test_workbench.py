@@ -277,6 +277,22 @@ def test_a_node_that_is_called_after_its_op_is_pinned_alone():
     assert "pin" not in page.bench.settings
 
 
+def test_the_backends_panel_shows_kernels_and_their_loops():
+    page = hands(net(), panels="backends", backend="native")
+    assert "1 stage, 2 kernels" in page.text
+    page.use("show", "kernels")
+    assert page.picture.color == "kernel"
+    assert "why it ends there" in page.text
+    page.use("show", "generated code")
+    page.click("y")
+    assert "Kernel y:" in page.text
+    assert page.text.index(" in range(") < page.text.index("LLVM IR") < page.text.index("define void")
+    page.use("backend", "numpy")
+    assert "y is a library call on numpy" in page.text
+    page.use("show", "kernels")
+    assert (page.picture.color, "There are no kernels" in page.text) == ("backend", True)
+
+
 # Slow jobs
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from nnkit.ir import OPS, Node
 from nnkit.runtime import EXECUTORS, PLANNERS, SCHEDULERS, Program, available_backends
+from nnkit.view.kernels import kernels_overlay, kernels_table
 from nnkit.view.labels import clip, count
 from nnkit.view.markup import Markup, code, join, table, tag
 from nnkit.view.parts import Item
@@ -18,7 +19,7 @@ from nnkit.widgets.form import Form, line_up, menu_field
 from nnkit.widgets.panels.panel import Panel, Scene, Selection, node_count
 from nnkit.widgets.state import Request, State
 
-_RESULTS = "reasons", "timeline", "memory plan", "generated code"
+_RESULTS = "reasons", "kernels", "timeline", "memory plan", "generated code"
 _AUTOMATIC = "default"
 _MOST_CODE = 40_000  # characters
 
@@ -32,11 +33,16 @@ class Backends(Panel):
         backend_names()
         program, result = state.program, state.choices.get("result")
         overlay = program_overlay(program)
+        by_kernel = kernels_overlay(program.kernels).colorings if program.kernels else {}
+        colorings = {**overlay.colorings, **by_kernel}
         if result == "timeline":
-            colorings = {"time": time_coloring(state.profile), **overlay.colorings}
-            overlay = dataclasses.replace(overlay, colorings=colorings)
+            colorings = {"time": time_coloring(state.profile), **colorings}
+        elif result in ("kernels", "generated code"):
+            colorings = {**by_kernel, **colorings}
+        overlay = dataclasses.replace(overlay, colorings=colorings)
         copies = f"{len(overlay.titles)} {'copy' if len(overlay.titles) == 1 else 'copies'}"
-        summary = f"{_shares(program)}; {count(len(program.stages), 'stage')}, {copies}"
+        kernels = f"{count(len(program.kernels), 'kernel')}, " if program.kernels else ""
+        summary = f"{_shares(program)}; {count(len(program.stages), 'stage')}, {kernels}{copies}"
         return Scene(program.graph, overlay, tag("p", "", summary), _result(state, result), state.fed_sizes)
 
     def controls(self, form: Form, state: State, scene: Scene, selection: Selection) -> Markup:
@@ -88,20 +94,32 @@ def _shares(program: Program) -> str:
 def _result(state: State, result: str | None) -> Markup:
     program = state.program
     match result:
+        case "kernels":
+            return kernels_table(program.kernels)
         case "timeline":
             return profile_figures(state.profile)
         case "memory plan":
             return as_html(program.memory_at(**state.fed_sizes))
         case "generated code":
-            name = state.choices["code_of"]
-            if all(node.name != name for node in program.graph.walk()):
-                return tag("p", "nk-dim", "Click a node to see the code that runs it.")
-            source = program.source(name, **state.fed_sizes)
-            if source is None:
-                return tag("p", "", f"{name} is a library call on {program.placement[name].backend}.")
-            listing = tag("pre", "", source[:_MOST_CODE], "\n…" * (len(source) > _MOST_CODE))
-            return join(tag("h5", "", "The code that runs ", code(name)), listing)
+            return _code_of(state, state.choices["code_of"])
     return placement_table(list(program.placement.values()))
+
+
+def _code_of(state: State, name: str) -> Markup:
+    program = state.program
+    if all(node.name != name for node in program.graph.walk()):
+        return tag("p", "nk-dim", "Click a node to see the code that runs it.")
+    source = program.source(name, **state.fed_sizes)
+    if source is None:
+        backend = program.placement[name].backend
+        how = "has no kernel of its own" if backend == "native" else "is a library call"
+        return tag("p", "", f"{name} {how} on {backend}.")
+    listing = tag("pre", "", source[:_MOST_CODE], "\n…" * (len(source) > _MOST_CODE))
+    if name in program.kernels:
+        return join(
+            as_html(program.kernels[name]), tag("details", "", tag("summary", "", "LLVM IR"), listing)
+        )
+    return join(tag("h5", "", "The code that runs ", code(name)), listing)
 
 
 def _first_node(selection: Selection) -> str | None:
