@@ -72,7 +72,7 @@ def bench(graph: Graph, args: argparse.Namespace) -> None:
     feeds = generate(graph, dict(args.size))
     started = time.perf_counter()
     with _progress("compiling"):
-        program = api.compile(graph, **({"backend": args.backend} if args.backend else {}))
+        program = api.compile(graph, backend=args.backend, sizes=dict(args.size) or None)
         program.run(feeds)
     first, times = time.perf_counter() - started, []
     for run in range(args.runs):

@@ -94,7 +94,7 @@ class Details:
 
     def _figures(self, part: Item | Group) -> list[tuple[str, Any]]:
         texts = ((name, c.describe(part.own_nodes)) for name, c in self.colorings.items() if name != "family")
-        return [(name, text) for name, text in texts if text]
+        return [(name, _breaking_before_numbers(text)) for name, text in texts if text]
 
     def _value(
         self, role: str, value: Value, source: Item | None, reads: Iterable[tuple[Item, Value]] = ()
@@ -115,6 +115,11 @@ class Details:
             elements(value.data, self.most) if is_weight else None,
             [tag("div", "", "→ ", link(reader)) for reader in readers[:_MOST_LINKS]] + _more(readers),
         )
+
+
+def _breaking_before_numbers(text: str) -> Markup:
+    """A narrow pane would else break `sequence_length=128` inside its number."""
+    return Markup(join(text).replace("=", "=<wbr>"))
 
 
 def heading(title: str, name: str) -> Markup:

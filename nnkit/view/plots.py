@@ -45,7 +45,7 @@ def timeline(measured: Sequence[Event], predicted: Sequence[Event], call: float 
     for row, (_, color, alpha, events) in enumerate(lanes):
         _boxes(axes, [(e.start, row - 0.36, e.seconds, 0.72, e.name) for e in events], color, alpha, end, 0)
     axes.set_yticks(range(len(lanes)), [_text(name) for name, *_ in lanes], parse_math=False)
-    axes.set(xlim=(0, end), ylim=(len(lanes) - 0.5 or 1, -0.5))
+    axes.set(xlim=(0, end), ylim=(max(len(lanes), 1) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(_in("s"))
     return _image(axes, "timeline")
 

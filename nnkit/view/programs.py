@@ -21,7 +21,8 @@ from nnkit.view.results import as_html, as_picture, as_report
 _MOST_STAGES = 40
 _ABOVE_THE_ROOF = (
     "The roof's slope is the speed of main memory, so a kernel whose data is in a cache can lie above it. "
-    "So can a conv by Winograd's method, which saves FLOPs."
+    "So can a conv by Winograd's method, which saves FLOPs. The roof is measured once, and a busy machine "
+    "lowers it."
 )
 
 
