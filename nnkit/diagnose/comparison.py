@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from nnkit.diagnose.edge_cases import negative_feeds
 from nnkit.diagnose.probing import CANNOT_RUN, SEED, has_nan, read, run_nodes, start
 from nnkit.diagnose.yardstick import Yardstick, errors, tolerance_for
 from nnkit.errors import InputError
@@ -121,11 +123,23 @@ def compare(
     """Run two graphs or programs on the same feeds, and line up the values that have the same name.
 
     A graph runs on NumPy as it is, and a program's outputs are those of a real call. Inputs and outputs
-    whose names differ are paired in order. Without `feeds`, legal ones are made up. Without `tolerance`,
-    each value gets the one that rounding explains.
+    whose names differ are paired in order. Without `feeds`, legal ones of both signs are made up. Without
+    `tolerance`, each value gets the one that rounding explains.
     """
+    if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) >= 0):
+        raise InputError(f"tolerance= must be a number from 0 up, such as 1e-3, not {tolerance!r:.60}.")
     first, second = _Side(a), _Side(b)
-    feeds = generate(first.graph) if feeds is None else feeds
+    if feeds is not None:
+        return _compared(first, second, feeds, tolerance)
+    ordinary = generate(first.graph)
+    found = _compared(first, second, ordinary, tolerance)
+    for negative in negative_feeds(first.graph, ordinary) if found.matches else ():
+        if not (other := _compared(first, second, negative, tolerance)).matches:
+            return other
+    return found
+
+
+def _compared(first: _Side, second: _Side, feeds: Mapping[str, Any], tolerance: float | None) -> Comparison:
     inputs, sizes = start(first.graph, feeds)
     ends = _paired(first.graph.outputs, second.graph.outputs, "outputs")
     inner = [v for node in second.graph.nodes for v in node.outputs if first.gives(v) and second.gives(v)]

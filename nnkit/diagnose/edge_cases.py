@@ -21,6 +21,8 @@ from nnkit.shapes import evaluate, symbols_of
 _ROUND_NUMBERS = (0, 1, -1, 2, -2, 0.5, -0.5, 3, -3)
 _MOST_BOUNDS = 16
 _LARGE = 40  # beyond where activations level off, and short of where exp overflows
+_THRESHOLD_OPS = ("clip", "minimum", "maximum", "less", "less_equal")
+_FARTHEST = 2**15  # half as much again still fits a float16
 _CHEAP_FLOPS, _CHEAP_NODES = 10**7, 100
 _ROUNDS = 6  # for a cheap graph, whose few elements may miss a case in one draw
 _EMPTY_OR_SINGLE = 3  # how many symbols are made 0 and 1 by themselves
@@ -45,12 +47,28 @@ def edge_feeds(graph: Graph) -> Iterator[Mapping[str, Array]]:
         unequal = {name: 3 + (seed + index) % 7 for index, name in enumerate(graph.symbols)}
         for draw in _Draws(graph, seed).all(cheap):
             yield from _feeds(graph, base, unequal if cheap and seed else {}, seed, draw)
-    for number in _numbers(graph) if cheap else ():
+    for number in (*_numbers(graph), *_past_far_thresholds(graph)) if cheap else ():
         yield from _feeds(graph, base, {}, 0, partial(_filled, number))
     for size in (1, 0):
         alone = [{name: size} for name in graph.symbols[:_EMPTY_OR_SINGLE]] if len(graph.symbols) > 1 else []
         for wish in [dict.fromkeys(graph.symbols, size), *alone] if graph.symbols else []:
             yield from _feeds(graph, base, wish, size, _Draws(graph, size).signed)
+
+
+def negative_feeds(graph: Graph, ordinary: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
+    """The same feeds, with a negative draw for each input that had no negative number, if the model takes it.
+
+    A large model's integers are tokens and masks, and stay as they are.
+    """
+    usual = example_sizes(graph, batch=2, other=13)
+    whole = _is_cheap(graph, usual)
+    signed = (v for v in graph.inputs if is_float(v.dtype) or (whole and v.dtype.kind == "i"))
+    arrays = {v.name: ordinary[v.name] for v in signed if v.name in ordinary and not v.sequence}
+    names = [name for name, array in arrays.items() if not (array < 0).any()]
+    for drawn in _feeds(graph, usual, {}, 0, _Draws(graph, 0).negative) if names else ():
+        feeds = {**ordinary, **{name: drawn[name] for name in names}}
+        if _runs(graph, feeds):
+            yield feeds
 
 
 def _is_cheap(graph: Graph, sizes: Mapping[str, int]) -> bool:
@@ -84,10 +102,13 @@ def _feeds(
 
 def _ends(graph: Graph, feeds: Mapping[str, Array]) -> bool:
     """A loop may go on for ever on a zero or a negative number."""
-    if not any(node.op == "loop" for node in graph.walk()):
-        return True
+    return not any(node.op == "loop" for node in graph.walk()) or _runs(graph, feeds)
+
+
+def _runs(graph: Graph, feeds: Mapping[str, Array]) -> bool:
     try:
-        run_graph(impatient_arrays(), graph, accept(graph, feeds))
+        with np.errstate(all="ignore"):
+            run_graph(impatient_arrays(), graph, accept(graph, feeds))
     except CANNOT_RUN:
         return False
     return True
@@ -99,6 +120,20 @@ def _numbers(graph: Graph) -> list[float]:
     attributes = (a for node in graph.walk() for a in node.attrs.values() if isinstance(a, float))
     bounds = {x for x in (*scalars, *attributes) if isinstance(x, int | float) and 1e-3 < abs(x) < 128}
     return [*_ROUND_NUMBERS, *sorted(bounds.difference(_ROUND_NUMBERS))[:_MOST_BOUNDS]]
+
+
+def _past_far_thresholds(graph: Graph) -> list[float]:
+    """Numbers beyond the bounds that no draw reaches, such as a clip at 255 or the range of an int8."""
+    bounds: set[Any] = set()
+    for node in graph.walk() if not graph.data_symbols else ():  # there, a number may become a size
+        if node.op in _THRESHOLD_OPS:
+            bounds.update(
+                node.attrs.values(), (v.data.item() for v in node.inputs if v.is_constant and v.size == 1)
+            )
+        elif node.op == "cast" and is_integer(node.output.dtype) and node.output.dtype.itemsize <= 2:
+            bounds.add(int(np.iinfo(node.output.dtype).max))
+    far = sorted(x for x in bounds if isinstance(x, int | float) and _LARGE / 2 < abs(x) <= _FARTHEST)
+    return [1.5 * bound for bound in far[:_MOST_BOUNDS]]
 
 
 def _filled(number: float, value: Value, like: Array) -> Array:
