@@ -173,6 +173,8 @@ class Builder:
                     attribute = np.dtype(attribute)
                 elif key == "shape" and op.name == "reshape" and inputs:
                     attribute = fill_wildcard(inputs[0].shape, attribute)
+            if op.core and isinstance(attribute, str | tuple | None):
+                _refuse_as_scalar(op, key, attribute)
             attrs[key] = attribute
         return attrs
 
@@ -213,6 +215,15 @@ def axis_from_front(axis: Any, rank: int) -> int:
     if type(axis) is not int or not -rank <= axis < rank:
         raise ShapeError(f"axis {axis} does not exist in a tensor of rank {rank}")
     return axis % rank
+
+
+def _refuse_as_scalar(op: Op, key: str, attribute: str | tuple[Any, ...] | None) -> None:
+    """Shape rules rarely read a number or a flag, so `keepdims="no"` would pass, and count as true."""
+    hint = getattr(op.infer, "__annotations__", {}).get(key)
+    if hint in ("float", "bool") or (hint == "float | None" and attribute is not None):
+        raise ShapeError(
+            f"{key} must be {'True or False' if hint == 'bool' else 'a number'}, not {attribute!r:.60}"
+        )
 
 
 def _infer(op: Op, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Any:

@@ -14,7 +14,13 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.onnx.schemas import breach_of_schema, inline_definition, opset_of, output_types
+from nnkit.formats.onnx.schemas import (
+    breach_of_schema,
+    inline_definition,
+    opset_of,
+    output_types,
+    require_attribute_types,
+)
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import ABSENT, DTYPES, DType, Late, Node, Op, Value, current_builder, emit, register
 from nnkit.ops import static, static_sizes
@@ -52,6 +58,7 @@ def onnx_op(
                 raise UnsupportedError(
                     f"nnkit knows no attribute {unknown} of this op at opset {opset_of(node)}"
                 )
+            require_attribute_types(node)
             _require_lowerable(node, any_rank, any_dtype)
             results = call(function, node)
             if isinstance(results, AsDefined):

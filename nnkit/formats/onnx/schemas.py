@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import onnx
@@ -30,6 +32,7 @@ _REFUSALS = (
     onnx.checker.ValidationError,
     RuntimeError,
 )
+_ELEMENTS: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str}
 
 
 def opset_of(node: Node) -> int:
@@ -58,6 +61,26 @@ def output_types(node: Node) -> list[Type]:
         dtype = dtype_of((type_.sequence_type.elem_type if sequence else type_).tensor_type.elem_type)
         results.append(Type(node.inputs[0].dtype if dtype == UNKNOWN else dtype, None, sequence))
     return results
+
+
+def require_attribute_types(node: Node) -> None:
+    """A lowering would broadcast a list that stands for a number, or take any text as true."""
+    declared = _attribute_types(node.op, opset_of(node))
+    for name, attribute in node.attrs.items():
+        kind = declared.get(name, "")
+        if element := _ELEMENTS.get(kind.removesuffix("S")):
+            items = attribute if isinstance(attribute, tuple) else (attribute,)
+            if (items is attribute) != kind.endswith("S") or not all(isinstance(x, element) for x in items):
+                raise ShapeError(
+                    f"the node does not follow ONNX's definition of its op: the attribute {name} must "
+                    f"have the type {kind}, but is {attribute!r:.60}"
+                )
+
+
+@lru_cache(maxsize=1024)
+def _attribute_types(op: str, opset: int) -> dict[str, str]:
+    schema: Any = _find_schema(op, opset)
+    return {name: attribute.type.name for name, attribute in schema.attributes.items()} if schema else {}
 
 
 def breach_of_schema(node: Node) -> str | None:
@@ -127,9 +150,13 @@ def _body(schema: onnx.defs.OpSchema, proto: onnx.NodeProto, node: Node) -> onnx
 
 
 def _schema(node: Node) -> onnx.defs.OpSchema | None:
-    domain, _, kind = node.op.rpartition(".")
+    return _find_schema(node.op, opset_of(node))
+
+
+def _find_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
+    domain, _, kind = op.rpartition(".")
     try:
-        return onnx.defs.get_schema(kind, min(opset_of(node), 2**31 - 1), "" if domain == "onnx" else domain)
+        return onnx.defs.get_schema(kind, min(opset, 2**31 - 1), "" if domain == "onnx" else domain)
     except onnx.defs.SchemaError:
         return None
 

@@ -121,6 +121,7 @@ class ModelMaker:
                 proto.attribute.append(helper.make_attribute(key, numpy_helper.from_array(attribute)))
             else:
                 kind: Any = onnx.defs.get_schema(call.op, self._opset).attributes[key].type
+                attribute = float(attribute) if kind.name == "FLOAT" else attribute  # a file may say alpha=1
                 proto.attribute.append(helper.make_attribute(key, attribute, attr_type=kind.value))
 
     def _declare(self, proto: onnx.GraphProto) -> None:
