@@ -15,15 +15,16 @@ from nnkit.formats.tf_common.checks import after, checked
 from nnkit.formats.tf_common.control import inline
 from nnkit.formats.tf_common.dialect import number, producer
 from nnkit.formats.tf_common.spatial import layout_of, transposed_pads, window_pads
-from nnkit.ir import Graph, Late, Value, emit, find_op
+from nnkit.ir import Graph, Late, Value, emit, find_op, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_rank
 from nnkit.ops.windows import FIRST, LAST, filter_perm, join_layout, split_layout
 from nnkit.shapes import Pads, Shape, broadcast_shapes, require_equal
 
-_PASS_THROUGH = "tf.Identity tf.IdentityN tf.StopGradient tf.PreventGradient tf.Snapshot"
+_PASS_THROUGH = "tf.Identity tf.IdentityN tf.PreventGradient tf.Snapshot"
 
 lowers("movement", f"{_PASS_THROUGH} tf.PlaceholderWithDefault")(lambda *values: values)
+lowers("movement", "tf.StopGradient")(lambda x: emit("stop_gradient", x) if is_float(x.dtype) else x)
 lowers("movement", "tf.ConcatV2")(lambda *operands: build.concat(operands[:-1], number(operands[-1])))
 lowers("movement", "tf.Concat")(lambda axis, *parts: build.concat(parts, number(axis)))
 

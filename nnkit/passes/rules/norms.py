@@ -125,6 +125,26 @@ def remove_shift_before_softmax(graph: Neighbourhood, node: Node) -> Answer:
     return node.replace(x) if axes == (node.attrs["axis"],) else Declined(f"the maximum is over axes {axes}")
 
 
+@rule(
+    "stop_gradient",
+    example="""(x: f32[n, 4]) { mean = reduce_mean(x, axes=(1,), keepdims=True); held = stop_gradient(mean)
+        d = sub(x, held); squares = mul(d, d); y = reduce_mean(squares, axes=(1,), keepdims=True) }""",
+)
+def release_mean_in_variance(graph: Neighbourhood, node: Node) -> Answer:
+    """A variance has no gradient through its mean, so the `stop_gradient` of `tf.nn.moments` goes."""
+    chain = [node]
+    for op in ("sub", "mul", "reduce_mean"):
+        value = chain[-1].output
+        reader = next(iter(read_by(graph, value, op)), None)
+        if reader is None or graph.uses(value) > 1 or (op == "mul" and reader.inputs != (value, value)):
+            return Declined(f"{node.output.name!r} does not serve only to centre a variance")
+        chain.append(reader)
+    axes = reduction_of(graph, node.inputs[0], "reduce_mean", chain[1].inputs[0])
+    if axes != tuple(sorted(chain[-1].attrs["axes"])):
+        return axes if isinstance(axes, Declined) else Declined(f"the mean is over the other axes {axes}")
+    return node.inputs[0]
+
+
 @dataclass(frozen=True)
 class _Spread:
     """The variance of `x` if it is `centred`, and else its mean square, plus epsilon."""
