@@ -72,3 +72,14 @@ def test_nan_is_quantised_as_in_onnx_runtime(dtype, backend):
     x = np.array([1, np.nan, np.inf, -np.inf], "f")
     ours = nk.compile(nk.load(model), backend=backend)(x)
     np.testing.assert_array_equal(ours, session(model).run(None, {"x": x})[0], strict=True)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native", "xla"])
+@pytest.mark.parametrize("call", ["Div(a, b)", "Mod(a, b)"])
+def test_an_integer_cannot_be_divided_by_zero(call, backend):
+    model = model_of("int32[2] a, int32[2] b", f"y = {call}", "int32")
+    program = nk.compile(nk.load(model), backend=backend)
+    legal = {"a": np.int32([7, -7]), "b": np.int32([2, 3])}
+    np.testing.assert_array_equal(program.run(legal)["y"], session(model).run(None, legal)[0])
+    with pytest.raises(nk.NNKitError, match="divides an integer by 0"):
+        program(legal["a"], np.int32([2, 0]))

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.onnx.dialect import is_known, onnx_op, runnable
+from nnkit.formats.tf_common.checks import divisor
 from nnkit.ir import DTYPES, Value, emit, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_choice
 
 _SAME = (
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp Expm1 Floor Less Log "
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Less Log "
     "Log1p Mul Neg Not Or Round Sign Sin Sinh Sqrt Sub Tan Tanh Where Xor"
 )
 _RENAMED = {
@@ -39,6 +40,7 @@ for _name, _op in ({name: name.lower() for name in _SAME.split()} | _RENAMED).it
     onnx_op(_name, "elementwise")(_direct(_op))
 for _name, _op in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
     onnx_op(_name, "elementwise")(_chained(_op))
+onnx_op("Div", "elementwise")(lambda a, b: emit("div", a, divisor(b)))
 onnx_op("Greater", "elementwise")(lambda a, b: a > b)
 onnx_op("GreaterOrEqual", "elementwise")(lambda a, b: a >= b)
 onnx_op("Reciprocal", "elementwise")(lambda x: 1 / x)
@@ -59,7 +61,7 @@ def power(base: Value, exponent: Value) -> Value:
 
 @onnx_op("Mod", "elementwise")
 def modulo(a: Value, b: Value, *, fmod: int = 0) -> Any:
-    return emit("rem" if fmod else "mod", a, b)
+    return emit("rem" if fmod else "mod", a, divisor(b))
 
 
 @onnx_op("BitShift", "elementwise")
