@@ -233,3 +233,10 @@ def test_mutated_file_opens_or_is_refused(nodes, suffix, tmp_path):
         else text.encode()
     )
     assert mutation.load_mutants(content, tmp_path / f"mutant{suffix}", count=300) == {"opened", "refused"}
+
+
+def test_saving_a_check_of_unknown_rank_names_the_cause(load, tmp_path):
+    check = placeholder("p", (), "BOOL"), node("check", "Assert", "p")  # unversioned, so p has any rank
+    graph = load(placeholder("x"), *check, node("y", "Neg", "x", "^check"))
+    with pytest.raises(nk.NNKitError, match="rank of an input"):
+        nk.save(graph, tmp_path / "checked.onnx")

@@ -11,7 +11,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx_export.calls import Block, Tensor
 from nnkit.formats.onnx_export.dims import Dims
 from nnkit.formats.onnx_export.dtypes import in_supported_dtype
-from nnkit.ir import Builder, Graph, Node, Type, Value, find_op, is_late
+from nnkit.ir import Builder, Graph, Late, Node, Type, Value, find_op, is_late
 from nnkit.ir.ambient import contained
 from nnkit.ir.lowering import reserve_names
 from nnkit.ops.activations import emit_activation
@@ -19,6 +19,7 @@ from nnkit.ops.activations import emit_activation
 Exporter: TypeAlias = Callable[..., Any]
 EXPORTERS: dict[str, list[Exporter]] = {}
 SOURCE_DIALECTS = "source dialects"  # stands for every op that is not of the core
+_UNKNOWN_RANK = "the rank of an input is known only at run time"
 
 
 def exports(*ops: str, first: bool = False) -> Callable[[Exporter], Exporter]:
@@ -69,8 +70,8 @@ class Writer:
                 try:
                     self._builder.stem = node.name
                     self._write(node)
-                except UnsupportedError as error:
-                    self.refusals.append((node, str(error)))
+                except (UnsupportedError, Late) as error:
+                    self.refusals.append((node, _UNKNOWN_RANK if isinstance(error, Late) else str(error)))
                     self._builder.nodes.clear()
                     for value in node.outputs:
                         self._bind(value, Tensor(value.name))
@@ -154,7 +155,7 @@ class Writer:
         op = find_op(node.op)
         core = op is not None and op.core
         if core and is_late(node) and node.op != "cast":
-            raise UnsupportedError("the rank of an input is known only at run time")
+            raise UnsupportedError(_UNKNOWN_RANK)
         if core and node.attrs.get("activation"):
             return emit_activation(node.replace(activation=None), node.attrs["activation"])
         if core and (recast := in_supported_dtype(node, self.opset)) is not None:
