@@ -100,18 +100,20 @@ def test_two_ops_are_not_merged_into_one(body):
 
 
 TINY = np.array(F32(1e-38))
+HUGE = F32([1e38, 1])
 GUARDS = {
     "t = add(x, tiny); y = log(t)": lambda x: np.log(x + TINY),
     "t = maximum(x, tiny); r = reshape(t, shape=(2,)); y = div(x, r)": lambda x: x / np.maximum(x, TINY),
     "t = clip(x, low=1e-38); y = rsqrt(t)": lambda x: 1 / np.sqrt(np.maximum(x, TINY)),
     "t = add(x, mixed); y = log(t)": lambda x: np.log(x + F32([TINY, 1])),
+    "t = mul(x, mixed); u = mul(t, huge); y = exp(u)": lambda x: np.exp(x * F32([TINY, 1]) * HUGE),
     "y = less(x, tiny)": lambda x: x < TINY,
 }
 
 
 @pytest.mark.parametrize("body", GUARDS)
 def test_xla_declines_all_that_a_subnormal_guard_passes_through(body):
-    graph, x = graph_of("x: f32[2]", body, tiny=TINY, mixed=F32([TINY, 1])), F32([0, 2])
+    graph, x = graph_of("x: f32[2]", body, tiny=TINY, mixed=F32([TINY, 1]), huge=HUGE), F32([0, 2])
     for backend in BACKENDS:
         y = nk.compile(graph, backend=["xla:cpu" if backend == "xla" else backend, "numpy"])(x)
         np.testing.assert_allclose(y, GUARDS[body](x), rtol=1e-6)

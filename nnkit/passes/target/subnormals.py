@@ -25,6 +25,7 @@ _MAGNIFYING_OPS = frozenset({
     "nonzero", "pow", "rsqrt", "scan", "sign", "sqrt", "top_k",
 })  # fmt: skip
 """They tell a tiny input from 0."""
+_HUGE = 1e20  # a factor from which a subnormal starts to show beside ordinary numbers
 _ONLY_MOVES = ("movement", "indexing")
 
 
@@ -64,6 +65,8 @@ def _family(node: Node) -> str:
 
 
 def _magnifies(node: Node) -> bool:
+    if node.op == "mul":
+        return any(v.is_constant and v.dtype in _FLUSHED and (abs(v.data) > _HUGE).any() for v in node.inputs)
     return node.op in _MAGNIFYING_OPS or (node.op == "cast" and node.output.dtype == bool)
 
 
