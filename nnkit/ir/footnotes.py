@@ -1,4 +1,4 @@
-"""Keeping the text form readable: very long names and lists of scales go to footnotes below the graph.
+"""Keeping the text form readable: very long names and lists of numbers go to footnotes below the graph.
 
 A footnote is a line such as `where "conv/Relu…1" = "the whole name"`. Its key also stands for the start
 of a longer name, as in `"conv/Relu…1/abs"`, since lowering names new nodes after old ones.
@@ -12,7 +12,7 @@ import re
 LONGEST_NAME = 96
 _MARK = "…"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
-_LONG_PART = re.compile(rf"{_STRING}|(?<=@Quantization\()\([^()]*\), \([^()]*\)")
+_LONG_PART = re.compile(rf"{_STRING}|(?<=@Quantization\()\([^()]*\), \([^()]*\)|(?<= = const )\[[^\]\"]*\]")
 _FOOTNOTE = re.compile(rf'^[^\S\n]*where ("[^"\\\n]*{_MARK}\d+") = (.*\S)[^\S\n]*$', re.MULTILINE)
 _USE = re.compile(rf'("[^"\\{_MARK}]*{_MARK}\d+)(.*)')
 _LONGEST_KEY = _LONGEST_SUFFIX = 40
@@ -57,7 +57,7 @@ def without_footnotes(text: str) -> str:
 def _hint(part: str) -> str:
     """TensorFlow joins the names of fused nodes with `;`, and the first is the one that gives the result."""
     if part[0] != '"':
-        return "scales"
+        return "values" if part[0] == "[" else "scales"
     steps = re.sub(r"[^\w./:-]", "_", json.loads(part).partition(";")[0]).split("/")
     while len(steps) > 1 and len("/".join(steps)) > _LONGEST_KEY:
         steps.pop(0)

@@ -164,10 +164,12 @@ pointwise("rsqrt")(lambda x: 1 / apply("sqrt", x))
 
 @_elementwise("div", _binary_numbers, contents.div)
 def div(xp: Arrays, a: Array, b: Array) -> Array:
-    """`a / b`. Integers round toward zero."""
+    """`a / b`. Integers round toward zero, and give 0 where `b` is 0."""
     if not is_integer(a.dtype):
         return _xla_divide(xp, a, b) if xp.lax else np.divide(a, b)
-    return xp.lax.div(*xp.broadcast_arrays(a, b)) if xp.lax else (a - np.fmod(a, b)) // b
+    if xp.lax:
+        return xp.where(b == 0, np.zeros((), a.dtype), xp.lax.div(*xp.broadcast_arrays(a, b)))
+    return (a - np.fmod(a, b)) // b
 
 
 @pointwise("div")

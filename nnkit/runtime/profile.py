@@ -213,9 +213,9 @@ def profile(
         if kernel:
             made = made._replace(bytes=_bytes_of(kernel, sizes))
             shares = {node: node.name == kernel.name for node in own}
-            low, median, high = np.quantile(samples[kernel], [0.25, 0.5, 0.75]).tolist()
+            low, duration, high = np.quantile(samples[kernel], [0.25, 0.5, 0.75]).tolist()
             kernels[_free_name(kernel.name, kernels)] = KernelTime(
-                kernel.name, made.nodes, median, high - low, made.flops, made.bytes
+                kernel.name, made.nodes, duration, high - low, made.flops, made.bytes
             )
         events.append(made)
         per_work = duration / sum(shares.values())

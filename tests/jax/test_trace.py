@@ -161,3 +161,27 @@ def test_indexing_and_control_flow_export(tmp_path):
 def test_bad_input_is_explained(function, arguments, options, message):
     with pytest.raises(nk.NNKitError, match=message):
         nk.trace(function, *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("test", "legal", "other"),
+    [
+        (lambda x: x.shape[0] == 1, (2, 3), (1, 3)),
+        (lambda x: 4 in x.shape, (3, 5), (3, 4)),
+        (lambda x: (x.shape[0] != x.shape[1]) is False, (2, 3), (3, 3)),
+        (lambda x: x.size == 6, (2, 2), (2, 3)),
+    ],
+)
+def test_a_branch_on_a_size_refuses_the_sizes_that_would_take_the_other(test, legal, other):
+    def function(x):
+        return x + 100 if test(x) else x * 2
+
+    program = nk.compile(nk.trace(function, nk.spec("f32[rows, columns]")))
+    np.testing.assert_array_equal(program(np.ones(legal, "f4")), function(np.ones(legal, "f4")))
+    with pytest.raises(nk.NNKitError, match=r"test_trace\.py:\d+, the function takes another branch"):
+        program(np.ones(other, "f4"))
+
+
+def test_a_test_that_no_size_passes_adds_no_constraint():
+    g = nk.trace(lambda x: x if x.shape[0] in (0, -1, None) else -x, nk.spec("f32[n]"))
+    assert list(map(str, g.constraints)) == ["n >= 1"]

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from nnkit.errors import NNKitError, ShapeError
@@ -77,13 +74,15 @@ def opened(piece: Graph, ops: Mapping[str, Op], facts: Facts) -> dict[Node, Node
 def _traced(op: Op, builder: Builder, /, *inputs: Value, **attrs: Any) -> list[Value]:
     """A user's op, as the core ops that its function traces to."""
     from nnkit.formats.jax import trace
+    from nnkit.formats.jax.guards import OTHER_BRANCH
 
     dims = dict.fromkeys(size for value in inputs for size in value.shape if isinstance(size, Dim))
     names: dict[Size, Size] = {size: symbol(f"size_{number}") for number, size in enumerate(dims)}
     specs = [Type(value.dtype, tuple(names.get(size, size) for size in value.shape)) for value in inputs]
     function = op.kernel.__self__  # type: ignore[union-attr]
-    with _no_size_compared():
-        graph = contained(trace)(lambda *arrays: function.function(*arrays, **attrs), *specs)
+    graph = contained(trace)(lambda *arrays: function.function(*arrays, **attrs), *specs)
+    if any(OTHER_BRANCH in demand.reason for demand in graph.requirements):
+        raise ShapeError("it branches on a size that varies")
     values = {value.name: given for value, given in zip(graph.inputs, inputs, strict=True)}
     for value in graph.values.values():
         if value.is_constant:
@@ -98,26 +97,3 @@ def _traced(op: Op, builder: Builder, /, *inputs: Value, **attrs: Any) -> list[V
         made = emit(node.op, *operands, **attributes)
         values.update(zip(map(str, node.outputs), [made] if isinstance(made, Value) else made, strict=True))
     return [values[value.name] for value in graph.outputs]
-
-
-@contextmanager
-def _no_size_compared() -> Iterator[None]:
-    """JAX answers `x.shape[0] == 1` with False for a symbol, which would fix a branch for all sizes."""
-    from jax.export import is_symbolic_dim
-
-    compared, tracer = [], sys.gettrace()
-
-    def on_call(frame: FrameType, *_: Any) -> None:
-        if frame.f_code.co_name in ("__eq__", "__ne__") and frame.f_back:
-            size, other = map(frame.f_locals.get, ("self", "other"))
-            asker = frame.f_back.f_globals.get("__name__", "").partition(".")[0]
-            if asker not in ("jax", "nnkit") and is_symbolic_dim(size) and str(size) != str(other):
-                compared.append(other)
-
-    sys.settrace(on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(tracer)
-    if compared:
-        raise ShapeError(f"it asks whether a size that varies is {compared[0]}")

@@ -14,6 +14,7 @@ from jax.extend import core
 from nnkit.errors import InputError, NNKitError, ShapeError
 from nnkit.formats.jax import jaxprs, naming
 from nnkit.formats.jax.derivatives import OwnDerivatives
+from nnkit.formats.jax.guards import size_guards
 from nnkit.formats.jax.idioms import condense, prune
 from nnkit.formats.jax.reader import Reader
 from nnkit.formats.jax.signature import Parameter, TracedSignature
@@ -51,15 +52,16 @@ def trace(
     call = _Call(function, args, kwargs, const_argnums)
     requirements = _requirements(call.symbols, constraints)
     try:
-        closed, results = jax.make_jaxpr(lambda *arrays: call(arrays), return_shape=True)(
-            *call.examples(constraints)
-        )
+        with size_guards(call.symbols) as guards:
+            closed, results = jax.make_jaxpr(lambda *arrays: call(arrays), return_shape=True)(
+                *call.examples(constraints)
+            )
     except NNKitError:
         raise
     except Exception as error:
         raise _failure(name, call, error) from error
     started = time.perf_counter()
-    source = dataclasses.replace(_read(name, call, closed, results), requirements=requirements)
+    source = dataclasses.replace(_read(name, call, closed, results), requirements=(*requirements, *guards))
     lowered = prune(rebuild(source))
     step = Step("lower", time.perf_counter() - started, lambda: source, lambda: lowered)
     return dataclasses.replace(lowered, history=History((step,)))
