@@ -144,7 +144,7 @@ def _arrays(result: Any) -> list[Array]:
     return [jax.numpy.asarray(leaf) for leaf in jax.tree.leaves(result)]
 
 
-def _abstract(*avals: Any, call: Call) -> list[Any]:
+def result_types(*avals: Any, call: Call) -> list[Any]:
     results = jax.eval_shape(call.run, *(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals))
     return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
 
@@ -166,7 +166,7 @@ def _batch(arrays: Any, axes: Any, *, call: Call) -> Any:
 _PRIMITIVE = Primitive("nnkit_op")
 _PRIMITIVE.multiple_results = True
 _PRIMITIVE.def_impl(_run)
-_PRIMITIVE.def_abstract_eval(_abstract)
+_PRIMITIVE.def_abstract_eval(result_types)
 mlir.register_lowering(_PRIMITIVE, mlir.lower_fun(_run))
 ad.primitive_jvps[_PRIMITIVE] = _differentiate
 batching.primitive_batchers[_PRIMITIVE] = _batch

@@ -24,7 +24,9 @@ def accept(graph: Graph, feeds: Any) -> list[Array]:
 
 def from_names(graph: Graph, feeds: Any) -> list[Any]:
     """What a mapping by name gives for each input, in order."""
-    names = dict.fromkeys(value.name for value in graph.inputs)
+    names = {value.name: None for value in graph.inputs}
+    if type(feeds) is dict and feeds.keys() == names.keys():  # as in most calls, which count microseconds
+        return [feeds[name] for name in names]
     if not isinstance(feeds, Mapping):
         raise InputError(
             f"Feeds must be a dict of arrays by input name, not {type(feeds).__name__}. "

@@ -141,15 +141,14 @@ def with_kernels(
     }
     for task, start in zip(tasks, starts, strict=False):
         if task in native:
-            part = native[task].part_sizes(sizes)
-            own = native[task].plan(part)
+            own = native[task].plan(sizes)
             lives = native[task].steps.lives
             claims = [
                 Claim(size, *life) for size, life in zip(own.sizes.tolist(), lives.values(), strict=True)
             ]
             places = zip(lives, own.offsets.tolist(), claims, strict=True)
             blocks = tuple(
-                Block(v.name, offset, size, start + first, start + last, _shape(v, part), v.dtype)
+                Block(v.name, offset, size, start + first, start + last, _shape(v, sizes), v.dtype)
                 for v, offset, (size, first, last) in places
             )
             name = task.backend if len(native) == 1 else f"{task.backend}, {task.name}"

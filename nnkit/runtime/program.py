@@ -65,8 +65,9 @@ class Program(Drawable):
             raise InputError(f"seed= must be a whole number, not {seed!r}.")
         arrays, seed = feeding.from_names(self.graph, feeds), None if seed is None else int(seed)
         usual = [value.name for value in self.graph.outputs]
-        asked = usual if outputs is None else [outputs] if isinstance(outputs, str | Value) else outputs
-        names = list(dict.fromkeys(map(str, asked)))
+        if outputs is None:
+            return dict(zip(usual, self._engine.run(arrays, seed), strict=True))
+        names = list(dict.fromkeys(map(str, [outputs] if isinstance(outputs, str | Value) else outputs)))
         found: dict[str, Array] = {}
         for engine in [self._engine] if set(names) <= set(usual) else self._engines_for(names):
             found.update(zip(map(str, engine.graph.outputs), engine.run(arrays, seed), strict=True))

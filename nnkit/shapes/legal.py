@@ -65,7 +65,9 @@ def check_sizes(constraints: Sequence[Constraint], sizes: Mapping[str, int]) -> 
         return
     guilty = sorted(frozenset().union(*(c.symbols for c in failures)))
     lines = [f"The model does not accept {', '.join(f'{name} = {sizes[name]}' for name in guilty)}."]
-    lines += [f"  It needs {constraint!r}" for constraint in failures[:5]]
+    lines += [
+        f"  It needs {c!r}" + (f"  ({c.reason})" if c.reason and not c.node else "") for c in failures[:5]
+    ]
     options = [{name: size} for name in guilty for size in nearest_legal(constraints, sizes, name)]
     if not options and (repaired := legal_sizes(constraints, sizes)):
         options = [{name: size for name, size in repaired.items() if size != sizes[name]}]

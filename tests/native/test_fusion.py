@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.backends.native import batches, stage
 from nnkit.backends.native.control import ControlRunner
 from tests.support.core_ops import feeds
 from tests.support.native import assert_like_numpy, compiled, graph_of
@@ -190,41 +189,3 @@ def test_a_profile_measures_each_kernel():
     assert profile.kernels["h"].bytes == 4 * (2 * 5 * 16 + 16 * 16)
     assert not any(node.estimated for node in profile.nodes.values())
     assert profile.roof.flops > 0 < profile.roof.bytes
-
-
-@pytest.mark.parametrize(
-    ("body", "in_parts"),
-    [
-        ("h = matmul(x, w); y = softmax(h, axis=2)", True),
-        (
-            "r = reshape(x, shape=(4 * n, 16)); h = matmul(r, w); g = matmul(h, w); "
-            "y = reshape(g, shape=(n, 64))",
-            True,
-        ),
-        ("h = matmul(x, w); y = attention(h, x, h, scale=0.1)", True),
-        ("h = matmul(x, w); y = softmax(h, axis=0)", False),
-        ("h = matmul(x, w); m = reduce_mean(h, axes=(0,)); y = sub(h, m)", False),
-        ("h = matmul(x, w); y = cumulative(h, axis=0)", False),
-        ("h = matmul(x, w); y = slice(h, axes=(0,), starts=(None,), stops=(None,), steps=(-1,))", False),
-        ("h = matmul(x, w); y = pad(h, pads=((1, -1), (0, 0), (0, 0)))", False),
-        ("h = matmul(x, w); c = sizes(values=n, dtype=f32); g = matmul(h, w); y = div(g, c)", False),
-        (
-            "h = matmul(x, w); s = reduce_max(h, axes=(1, 2)); i = iota(size=n, dtype=f32); y = add(s, i)",
-            False,
-        ),
-        (
-            "h = matmul(x, w); p: f32[5, 4, 16] = const; r = resize(p, axes=(0,), sizes=(n,)); y = add(h, r)",
-            False,
-        ),
-        ("h = matmul(x, w); y = gather_elements(h, z, axis=0)", False),
-        ("h = matmul(x, w); t = transpose(h, perm=(1, 0, 2)); y = reshape(t, shape=(n, 64))", False),
-    ],
-)
-def test_a_batch_goes_in_parts_only_if_its_samples_are_independent(body, in_parts, monkeypatch):
-    for module in (batches, stage):
-        monkeypatch.setattr(module, "CACHED", 600)
-    graph = graph_of("x: f32[n, 4, 16], z: i64[n, 4, 16]", f"w: f32[16, 16] = const; {body}")
-    program = compiled(graph)
-    assert (program.kernels.stages[0].part_sizes({"n": 23})["n"] < 23) == in_parts
-    assert_like_numpy(program, feeds(graph, {"n": 23}), 1e-4, 1e-4)
-    assert all(row.seconds > 0 for row in program.profile().kernels.values())

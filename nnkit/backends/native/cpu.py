@@ -21,13 +21,12 @@ class Vectors:
     name: str
     bytes: int
     registers: int
-    fused: bool = True  # whether one instruction multiplies and adds, and so needs no spare register
 
     def lanes(self, dtype: DType) -> int:
         return self.bytes // max(dtype.itemsize, 4)
 
 
-SSE2 = Vectors("SSE2", 16, 16, fused=False)
+SSE2 = Vectors("SSE2", 16, 16)
 AVX2 = Vectors("AVX2", 32, 16)
 AVX512 = Vectors("AVX-512", 64, 32)
 NEON = Vectors("NEON", 16, 32)

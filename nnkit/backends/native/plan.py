@@ -24,7 +24,7 @@ from nnkit.loops.stages import TABLE
 from nnkit.shapes import Size, evaluate
 
 _CHUNK = 6000  # instructions: a microsecond or so, against which taking a chunk costs little
-_WORTH_SHARING = 30000
+_WORTH_SHARING = 12000
 _MOST_CHUNKS = 64  # for each thread
 _HEAD, _STEP = 2, 4  # words, as `pool.ll` reads them
 

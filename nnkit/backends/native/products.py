@@ -58,9 +58,11 @@ class Product(NamedTuple):
 
 
 def tiles(vectors: Vectors) -> list[Tile]:
-    """Those that fit the registers, beside the vectors of one step and one row's number."""
-    spare = 1 if vectors.fused else 2
-    most = [(min((vectors.registers - count - spare) // count, _MOST_ROWS), count) for count in (2, 3, 4, 1)]
+    """Those that fit the registers beside the vectors of one step, a row's number, and the next row's.
+
+    LLVM loads that one early, and would make room for it by keeping a sum in memory.
+    """
+    most = [(min((vectors.registers - count - 2) // count, _MOST_ROWS), count) for count in (2, 3, 4, 1)]
     return [Tile(rows, count) for top, count in most for rows in range(top, 0, -1)]
 
 

@@ -19,7 +19,6 @@ from nnkit.backends.fusion import Group, Start, fuse
 from nnkit.backends.kernel import Kernel
 from nnkit.backends.native import winograd
 from nnkit.backends.native.addressing import FAILED
-from nnkit.backends.native.batches import CACHED, batch_symbol, samples_at_once
 from nnkit.backends.native.building import build
 from nnkit.backends.native.jit import compiling
 from nnkit.backends.native.plan import Plan, Steps, Workspace, too_large
@@ -30,7 +29,6 @@ from nnkit.errors import GraphError, InputError
 from nnkit.ir import Array, DType, Graph, Node, Type, Value
 from nnkit.loops import Operand, Schedule
 from nnkit.ops import Arrays, run_graph
-from nnkit.shapes import symbol
 
 
 def fitting(value: Value, tensor: Any, shape: tuple[int, ...]) -> Array:
@@ -92,47 +90,13 @@ class NativeStage:
         arrays = list(map(fitting, inputs, tensors, plan.shapes))
         for value, shape in zip(self.piece.outputs, plan.shapes[len(inputs) :], strict=True):
             arrays.append(new_result(shape, value.dtype))
-        ticks = []
-        started = time.perf_counter()
-        for part, ends in self._parts(plan, arrays, call.sizes) if plan.arena > CACHED else [(plan, arrays)]:
-            workspace = self.workspace(part)
-            workspace.point_at(ends)
-            if call.kernel_times is None:
-                workspace.run()
-            else:
-                ticks.append(np.zeros(len(self.owners) + 1, np.int64))
-                workspace.run(ticks[-1].ctypes.data)
-            if not self.passed(workspace):
-                return self._after_failure(tensors, call)
-        if call.kernel_times is not None:
-            call.kernel_times += self._times(ticks, started, time.perf_counter())
-        return arrays[len(inputs) :]
-
-    def part_sizes(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
-        """The sizes that the kernels run at: with a smaller batch, if it goes through in parts."""
-        plan = self.plan(sizes)
-        if plan.arena <= CACHED or not self._batch:
-            return sizes
-        weights = sum(array.nbytes for array in self.steps.arrays.values())
-        return {**sizes, self._batch: samples_at_once(plan, sizes[self._batch], weights)}
-
-    def _parts(
-        self, plan: Plan, ends: list[Array], sizes: Mapping[str, int]
-    ) -> Iterator[tuple[Plan, list[Array]]]:
-        if not (name := self._batch) or not sizes[name]:
-            yield plan, ends
-            return
-        leads = [value.shape[:1] == (symbol(name),) for value in self.steps.ends]
-        whole, step = sizes[name], self.part_sizes(sizes)[name]
-        for start in range(0, whole, step):
-            rows = [
-                array[start : start + step] if cut else array for array, cut in zip(ends, leads, strict=True)
-            ]
-            yield self.plan({**sizes, name: min(step, whole - start)}), rows
-
-    @cached_property
-    def _batch(self) -> str | None:
-        return batch_symbol(self.piece, self.kernels)
+        workspace = self.workspace(plan)
+        workspace.point_at(arrays)
+        if call.kernel_times is None:
+            workspace.run()
+        else:
+            call.kernel_times += self._timed(workspace)
+        return arrays[len(inputs) :] if self.passed(workspace) else self._after_failure(tensors, call)
 
     def workspace(self, plan: Plan) -> Workspace:
         """One that no other call has, until `passed` takes it back."""
@@ -181,12 +145,12 @@ class NativeStage:
         name = next((node for node in group.nodes if node is group.first), list(group.nodes)[-1]).name
         return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, self.backend)
 
-    def _times(
-        self, ticks: Sequence[Array], started: float, ended: float
-    ) -> Iterator[tuple[Kernel, float, float]]:
+    def _timed(self, workspace: Workspace) -> Iterator[tuple[Kernel, float, float]]:
         """The CPU's counter times each step, and the clock around the call says how fast it ticks."""
-        tick = (ended - started) / max(ticks[-1][-1] - ticks[0][0], 1)
-        steps = zip(self.owners, (np.diff(ticks).sum(0) * tick).tolist(), strict=True)
+        ticks, started = np.zeros(len(self.owners) + 1, np.int64), time.perf_counter()
+        workspace.run(ticks.ctypes.data)
+        tick = (time.perf_counter() - started) / max(ticks[-1] - ticks[0], 1)
+        steps = zip(self.owners, (np.diff(ticks) * tick).tolist(), strict=True)
         for kernel, own in itertools.groupby(steps, operator.itemgetter(0)):
             seconds = sum(each for _, each in own)
             yield kernel, started, seconds

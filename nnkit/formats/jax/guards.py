@@ -10,10 +10,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
 from nnkit.ops.tracing import from_jax_size, is_symbolic
+from nnkit.ops.user import result_types
 from nnkit.shapes import Constraint, at_least, equal
 
 OTHER_BRANCH = "the function takes another branch at that size; trace it again with numbers for it"
@@ -30,7 +32,7 @@ def size_guards(symbols: list[str]) -> Iterator[list[Constraint]]:
         if frame.f_code.co_name in ("__eq__", "__ne__") and (caller := frame.f_back):
             size, other = frame.f_locals.get("self"), frame.f_locals.get("other")
             library = caller.f_globals.get("__name__", "").partition(".")[0]
-            if library not in ("jax", "nnkit") and is_symbolic(size):
+            if library not in ("jax", "nnkit") and is_symbolic(size) and not _inside_an_op(caller):
                 asked.append(
                     (size, other, f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}")
                 )
@@ -49,3 +51,8 @@ def size_guards(symbols: list[str]) -> Iterator[list[Constraint]]:
             guard = Constraint(tuple(options), "", f"at {line}, {OTHER_BRANCH}")
             if equal(a, b).decide(ranges) is None and guard.symbols <= set(symbols) and guard not in guards:
                 guards.append(guard)
+
+
+def _inside_an_op(frame: FrameType) -> bool:
+    """A user's op stays one node, and its function runs again at each size."""
+    return any(outer.f_code is result_types.__code__ for outer, _ in walk_stack(frame))
