@@ -28,7 +28,7 @@ bench: models $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.latency $(ARGS)
 
 test-tensorflow: $(VENV)/.has-tensorflow  ## the tests that need TensorFlow itself as their oracle
-	$(BIN)/python -m pytest tests/tensorflow_in tests/tflite_in $(ARGS)
+	$(BIN)/python -m pytest tests/formats/tensorflow/graphdef tests/formats/tensorflow/lite $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

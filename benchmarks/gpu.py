@@ -23,7 +23,7 @@ from nnkit.runtime.feeds import generate
 from tests.support import models
 
 MODELS = ("minilm", "resnet50", "distilgpt2", "mobilenet")
-TESTS = Path(__file__).parents[1] / "tests" / "runtime" / "test_gpu.py"
+TESTS = Path(__file__).parents[1] / "tests" / "backends" / "xla" / "test_gpu.py"
 
 
 def plain_jit(graph, feeds):

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-import nnkit.formats.tensorflow
-import nnkit.formats.tflite  # noqa: F401 - registers the ops
-from nnkit.formats.tf_common.dialect import LOWERINGS
-from nnkit.formats.tflite.dispatch import INTEGER_KERNELS, keeps_codes
+import nnkit.formats.tensorflow.graphdef
+import nnkit.formats.tensorflow.lite  # noqa: F401 - registers the ops
+from nnkit.formats.tensorflow.lite.dispatch import INTEGER_KERNELS, keeps_codes
+from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
 
 PAGE = Path(__file__).with_name("edge.md")
 

@@ -55,14 +55,14 @@ def load(
         source = as_path(source) if isinstance(source, str | os.PathLike) else source
         kind = format_of(source) if isinstance(source, Path) else "onnx"
         reader = import_module(f"nnkit.formats.{kind}")
-        if signature is not None and kind != "tflite":
+        if signature is not None and kind != "tensorflow.lite":
             raise InputError("Only TensorFlow Lite files have signatures. Leave signature= out.")
         if kind == "nnk":
             return _reopened(reader.read(source), shapes, inputs, outputs)
-        if kind == "tensorflow":  # a GraphDef names no ends of its own
+        if kind == "tensorflow.graphdef":  # a GraphDef names no ends of its own
             graph, inputs, outputs = reader.read(source, inputs, outputs, shapes or ()), None, None
         else:
-            graph = reader.read(source, signature) if kind == "tflite" else reader.read(source)
+            graph = reader.read(source, signature) if kind == "tensorflow.lite" else reader.read(source)
         graph = dataclasses.replace(graph, name=as_text(graph.name))
         graph = _with_ends(graph, shapes or {}, inputs, outputs)
         return lower_graph(graph) if lower else with_types(graph, rebuild(graph))
@@ -134,7 +134,7 @@ def quantize(
     to leave in float, and more stay so until the outputs are within `max_error` on the samples.
     The result's `sensitivity` says how much each layer's rounding changes the outputs.
     """
-    from nnkit.diagnose.quantize import quantize as quantize_graph
+    from nnkit.precision.quantize import quantize as quantize_graph
 
     return quantize_graph(runnable(graph, "quantize"), samples, per_channel, keep_float, max_error)
 
@@ -156,5 +156,5 @@ def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:
         raise FormatError(f"Cannot save {str(path)!r}: end the name with .onnx, .nnk, .svg, .dot or .html.")
     for option in options.keys() - ({"opset"} if suffix == ".onnx" else set()):
         raise InputError(f"Saving as {suffix} has no option {option}=. Leave it out.")
-    writer = import_module("nnkit.formats.onnx_export" if suffix == ".onnx" else "nnkit.formats.nnk")
+    writer = import_module("nnkit.formats.onnx.export" if suffix == ".onnx" else "nnkit.formats.nnk")
     writer.write(require_graph(subject, "save"), path, **options)

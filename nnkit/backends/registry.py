@@ -26,7 +26,7 @@ def find_backend(wanted: object, others: tuple[str, ...] = (), threads: int | No
     family, platform, index = match[1], match[2], int(match[3]) if match[3] else None
     backend: Backend
     if family == "xla":
-        from nnkit.backends.xla import XLA
+        from nnkit.backends.xla.backend import XLA
 
         backend = XLA(platform, index)
     elif wanted == "native":

@@ -10,8 +10,8 @@ _DIALECTS = {
     "com": "onnx",
     "ai": "onnx",
     "jax": "jax",
-    "tflite": "tflite",
-    "tf": "tensorflow",
+    "tflite": "tensorflow.lite",
+    "tf": "tensorflow.graphdef",
 }
 DIALECT_LOADERS.update(
     {prefix: partial(import_module, f"{__name__}.{home}") for prefix, home in _DIALECTS.items()}

@@ -10,9 +10,9 @@ from nnkit.errors import FormatError, suggest
 READERS = {
     ".onnx": "onnx",
     ".onnxtxt": "onnx",
-    ".tflite": "tflite",
-    ".pb": "tensorflow",
-    ".pbtxt": "tensorflow",
+    ".tflite": "tensorflow.lite",
+    ".pb": "tensorflow.graphdef",
+    ".pbtxt": "tensorflow.graphdef",
     ".nnk": "nnk",
 }
 _FROM_PYTORCH = "is a PyTorch checkpoint, which holds weights but no graph. Export with torch.onnx.export."
@@ -38,7 +38,7 @@ def format_of(path: Path) -> str:
     suffix = path.suffix.lower()
     try:
         if path.is_dir() and (path / "saved_model.pb").is_file():
-            return "tensorflow"
+            return READERS[".pb"]
         if path.is_fifo() or path.is_char_device():  # it can be read only once, and may block for ever
             raise FormatError("It is a pipe or a device. Write its content to a file, and load that.")
         with path.open("rb") as file:

@@ -53,7 +53,7 @@ def resolve_backends(
         if not isinstance(given, Mapping):
             raise InputError(f"{option}= must be a dict by name, not {type(given).__name__}.")
     if mesh is not None:
-        from nnkit.backends.sharded import ShardedXLA
+        from nnkit.backends.xla.sharded import ShardedXLA
 
         backends["xla"] = ShardedXLA(graph, mesh, shard)
     elif shard:

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from nnkit.diagnose import Comparison
-from nnkit.diagnose.quantize import Sensitivity
+from nnkit.precision.quantize import Sensitivity
 from nnkit.view import colors, pages
 from nnkit.view.drawing import picture_of
 from nnkit.view.labels import clip

@@ -16,7 +16,7 @@ def input_roles(node: Node) -> list[str]:
     if op and op.infer:
         names = _parameters(op.infer)
     elif op and node.dialect in ("tf", "tflite"):
-        from nnkit.formats.tf_common.dialect import LOWERINGS
+        from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
 
         names = _parameters(LOWERINGS[node.op][1]) if node.op in LOWERINGS else ()
     else:

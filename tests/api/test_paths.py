@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import nnkit as nk
-from nnkit.formats import onnx_export
+from nnkit.formats.onnx import export
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="modes, links and pipes are POSIX's")
 
@@ -109,7 +109,7 @@ def test_tilde_is_the_home_for_reading_and_for_profiles(tmp_path, monkeypatch):
 
 
 def test_a_name_that_is_not_utf8_loads_and_saves(tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_export, "MOST_INLINE_BYTES", 0)
+    monkeypatch.setattr(export, "MOST_INLINE_BYTES", 0)
     path = tmp_path / os.fsdecode(b"caf\xe9.onnx")
     path.write_bytes(adding(1).SerializeToString())
     nk.save(nk.load(path), path)
@@ -117,7 +117,7 @@ def test_a_name_that_is_not_utf8_loads_and_saves(tmp_path, monkeypatch):
 
 
 def test_large_weights_go_beside_the_target_of_a_link_and_stay_private(tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_export, "MOST_INLINE_BYTES", 0)
+    monkeypatch.setattr(export, "MOST_INLINE_BYTES", 0)
     link = tmp_path / "latest.onnx"
     for version in (1, 2):
         target = tmp_path / f"v{version}" / "model.onnx"

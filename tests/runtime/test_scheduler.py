@@ -10,7 +10,7 @@ from nnkit.runtime.costs import kind, work
 from tests.support.models import assert_matches
 from tests.support.runtime import Ufuncs, diamond, rows
 
-FIXTURE = Path(__file__).with_name("costs_v1.json")
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "costs_v1.json"
 OPS = ["matmul", "sin", "tanh", "add"]
 
 

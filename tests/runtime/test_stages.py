@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.backends import xla_stage
 from nnkit.backends.recent import Recent
+from nnkit.backends.xla import stage as xla_stage
 from tests.support.models import assert_matches
 from tests.support.runtime import diamond, output_of, python, rows
 

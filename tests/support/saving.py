@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx
 
-from nnkit.formats.onnx_export import to_proto
+from nnkit.formats.onnx.export import to_proto
 from nnkit.ops import Arrays, run_graph
 from nnkit.shapes.legal import broken
 from tests.support.core_ops import feeds

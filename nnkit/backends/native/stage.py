@@ -81,7 +81,7 @@ class NativeStage:
     @cached_property
     def on_xla(self) -> Any:
         """The same nodes as a stage of XLA's, to look at."""
-        from nnkit.backends.xla import XLA
+        from nnkit.backends.xla.backend import XLA
 
         return (backend := XLA("cpu")).runner(self.piece, Context(backend, self.context.ops))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.onnx.dialect import is_known, onnx_op, runnable
-from nnkit.formats.tf_common.checks import divisor
+from nnkit.formats.tensorflow.ops.checks import divisor
 from nnkit.ir import DTYPES, Value, emit, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_choice

@@ -1,3 +1,0 @@
-"""The StableHLO ops that a TensorFlow Lite file can hold, and the two builtins that share their parts."""
-
-from nnkit.formats.tflite.stablehlo import bodies, plain, windows

@@ -1,0 +1,1 @@
+"""Fewer bits: graphs that compute nearly the same with smaller numbers."""
