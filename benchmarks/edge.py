@@ -12,7 +12,7 @@ import numpy as np
 
 import nnkit as nk
 from benchmarks.latency import Contender, cpu_name, open_nnkit, print_header, print_row, race, ratios
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models
 
 THREADS = 2

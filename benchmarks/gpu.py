@@ -19,7 +19,7 @@ import numpy as np
 import nnkit as nk
 from benchmarks.latency import print_header, print_row
 from benchmarks.scheduling import race
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models
 
 MODELS = ("minilm", "resnet50", "distilgpt2", "mobilenet")

@@ -114,7 +114,7 @@ def simplified(path, folder):
 
 def model_and_feeds(name, batch, sizes):
     import nnkit as nk
-    from nnkit.runtime.feeds import example_sizes, generate
+    from nnkit.runtime.examples import example_sizes, generate
 
     if name in models.NAMES:
         return models.find(name), models.feeds(name, batch=batch)

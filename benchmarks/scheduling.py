@@ -10,7 +10,7 @@ import numpy as np
 import nnkit as nk
 from benchmarks.latency import print_header, print_row
 from nnkit.runtime import PLANNERS
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models
 from tests.support.runtime import BACKENDS
 

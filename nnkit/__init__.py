@@ -3,6 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from nnkit.drawable import Drawable as _Drawable
+
+_Drawable._painter = lambda: import_module("nnkit.view")
+
 # Each public name and its home. They load on first use, so that a job imports only what it needs.
 _HOMES = {
     "Backend": "nnkit.backends",

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkit.errors import FormatError, InputError, NNKitError
+from nnkit.errors import FormatError, InputError, NNKitError, suggest
 from nnkit.formats.files import as_path, as_text
 from nnkit.formats.sources import format_of
-from nnkit.ir import Graph, Value, rebuild, with_types
+from nnkit.ir import Graph, Node, Value, rebuild, with_types
 from nnkit.ir import lower as lower_graph
-from nnkit.ir.collector import collector_paused
 from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
 from nnkit.ir.lowering import up_to_date
 from nnkit.ir.usable import require_graph, runnable
 from nnkit.passes import presets
-from nnkit.runtime import compile as compile
+from nnkit.runtime import Options, Program, compile_graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-@collector_paused()
 def load(
     source: str | os.PathLike[str] | ModelProto,
     *,
@@ -63,7 +63,7 @@ def load(
             graph, inputs, outputs = reader.read(source, inputs, outputs, shapes or ()), None, None
         else:
             graph = reader.read(source, signature) if kind == "tensorflow.lite" else reader.read(source)
-        graph = dataclasses.replace(graph, name=as_text(graph.name))
+        graph = dataclasses.replace(graph, name=as_text(graph.name), is_source=True)
         graph = _with_ends(graph, shapes or {}, inputs, outputs)
         return lower_graph(graph) if lower else with_types(graph, rebuild(graph))
     except NNKitError as error:
@@ -137,6 +137,33 @@ def quantize(
     from nnkit.precision.quantize import quantize as quantize_graph
 
     return quantize_graph(runnable(graph, "quantize"), samples, per_channel, keep_float, max_error)
+
+
+def compile(graph: Graph, **options: Any) -> Program:
+    """Optimise a graph, place its nodes on backends, and return a program to call.
+
+    `backend` lists `native`, `xla`, `numpy`, `opencl` or your own in order of preference. By default it is
+    `native`, with XLA for what that declines, or XLA alone where JAX has a GPU. `pin` maps nodes, ops, scopes
+    or groups to backends. `optimize=False` runs just the nodes given. `schedules` and `unfused` change
+    kernels. See `docs/backends.md` and `docs/kernels.md`.
+    """
+    for name in options.keys() - _OPTIONS.keys():
+        raise InputError(f"nk.compile has no option {name}=. {suggest(name, _OPTIONS)}")
+    return compile_graph(graph, Options(**options), _picture_groups)
+
+
+_OPTIONS = inspect.signature(Options).parameters
+compile.__signature__ = inspect.signature(compile).replace(  # type: ignore[attr-defined]
+    parameters=[inspect.signature(compile).parameters["graph"], *_OPTIONS.values()]
+)
+
+
+def _picture_groups(graph: Graph) -> dict[str, list[Node]]:
+    if find_spec("graphviz") is None:  # running needs no pictures, and a misspelt pin must still be named
+        return {}
+    from nnkit.view.outline import Outline
+
+    return Outline(graph).groups()
 
 
 def save(subject: Any, path: str | os.PathLike[str], **options: Any) -> None:

@@ -67,7 +67,7 @@ def optimize(graph: Graph, args: argparse.Namespace) -> None:
 
 def bench(graph: Graph, args: argparse.Namespace) -> None:
     """Time a model on generated inputs."""
-    from nnkit.runtime.feeds import generate
+    from nnkit.runtime.examples import generate
 
     feeds = generate(graph, dict(args.size))
     started = time.perf_counter()

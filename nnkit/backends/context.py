@@ -74,8 +74,8 @@ class Context:
 
     def for_body(self, body: Graph) -> Context:
         """For a subgraph, which knows more of the sizes."""
-        outer = self.graph.requirements if self.graph else ()
-        return replace(self, graph=replace(body, requirements=(*outer, *body.requirements)))
+        outer = self.graph.raw_constraints if self.graph else ()
+        return replace(self, graph=replace(body, raw_constraints=(*outer, *body.raw_constraints)))
 
     def flushing_refusal(self, node: Node) -> str | None:
         """For `check` on a device that takes subnormal floats to be 0: why the node must run elsewhere."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from nnkit.ir import Drawable, Node, Value
+from nnkit.drawable import Drawable
+from nnkit.ir import Node, Value
 from nnkit.loops import Loops, Schedule, Tensor
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from nnkit.backends.base import Backend
 from nnkit.backends.context import Call, Context, Runner
 from nnkit.backends.function import detached
-from nnkit.ir import Graph, Node, find_op
+from nnkit.ir import Graph, Node, Trait, find_op, has_trait
 from nnkit.ops import Arrays, JaxArrays, needs_host, run_node
 
 
@@ -17,8 +17,7 @@ def with_subgraphs(node: Node) -> list[Node]:
 
 
 def needs_jax(node: Node) -> bool:
-    ops = (find_op(inner.op) for inner in with_subgraphs(node))
-    return any(op is not None and op.family == "opaque" for op in ops)
+    return any(has_trait(inner, Trait.OPAQUE) for inner in with_subgraphs(node))
 
 
 def missing_kernel(node: Node) -> str | None:

@@ -15,11 +15,12 @@ import numpy as np
 from nnkit.diagnose.edge_cases import negative_feeds
 from nnkit.diagnose.probing import CANNOT_RUN, SEED, has_nan, read, run_nodes, start
 from nnkit.diagnose.yardstick import Yardstick, errors, tolerance_for
+from nnkit.drawable import Drawable
 from nnkit.errors import InputError
-from nnkit.ir import Array, Drawable, Graph, Value, is_float, raise_problems
+from nnkit.ir import Array, Graph, Value, is_float, raise_problems
 from nnkit.ir.lowering import up_to_date
 from nnkit.runtime import Program
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 
 _ROWS_SHOWN = 12
 

@@ -15,7 +15,8 @@ from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Value, is_float, is_integer
 from nnkit.ir.cost import flops
 from nnkit.ops import run_graph
-from nnkit.runtime.feeds import accept, example_sizes, generate, index_limit
+from nnkit.runtime.examples import example_sizes, generate, index_limit
+from nnkit.runtime.feeds import accept
 from nnkit.shapes import evaluate, symbols_of
 
 _ROUND_NUMBERS = (0, 1, -1, 2, -2, 0.5, -0.5, 3, -3)

@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from nnkit.diagnose.probing import CANNOT_RUN, SEED, impatient_arrays, is_inexact, read
-from nnkit.ir import OPS, Array, DType, Node, Value
+from nnkit.ir import Array, DType, Node, Trait, Value, has_trait
 from nnkit.ops import run_node
 
 _NUDGED_RUNS = 8
@@ -25,7 +25,7 @@ _MARGIN = 4  # how many times further than in those runs an element may be off
 _MEDIAN_MARGIN = 2  # a median is steadier than the worst element
 _DIRECTIONS = np.random.default_rng(SEED).uniform(-1, 1, 65_521).astype(np.float32)
 _NEVER_ROUND = (
-    "movement", "indexing", "shape", "neg", "abs", "sign", "floor", "ceil", "round", "maximum", "minimum",
+    "neg", "abs", "sign", "floor", "ceil", "round", "maximum", "minimum",
     "equal", "less", "less_equal", "where", "clip", "cast", "bitcast", "relu", "max_pool",
 )  # fmt: skip
 _UNDERFLOW = 1e-30  # CPUs flush subnormal numbers, which may be factors of one this small
@@ -155,15 +155,13 @@ class Yardstick:
 
 def _rounded(node: Node, arrays: Sequence[Array]) -> dict[Value, Array]:
     """The operands to nudge: the computed floats, or the weights if there are none."""
-    family = OPS[node.op].family if node.op in OPS else ""
-    if (family in _NEVER_ROUND or node.op in _NEVER_ROUND) and node.attrs.get("combine") not in (
-        "add",
-        "mul",
-    ):
+    is_exact = node.op in _NEVER_ROUND or has_trait(node, Trait.MOVES | Trait.PICKS | Trait.SIZES)
+    if is_exact and node.attrs.get("combine") not in ("add", "mul"):
         return {}
     operands = zip(node.inputs, arrays, strict=True)
     floats = {value: x for value, x in operands if not value.sequence and is_inexact(x.dtype)}
-    if family in ("elementwise", "control"):  # whole numbers are exact, and may be a mask or a counter
+    if has_trait(node, Trait.ELEMENTWISE | Trait.CONTROL) and not has_trait(node, Trait.ACTIVATION):
+        # Whole numbers are exact, and may be a mask or a counter.
         floats = {value: x for value, x in floats.items() if (x != np.round(x)).any()}
     return {value: x for value, x in floats.items() if not value.is_constant} or floats
 

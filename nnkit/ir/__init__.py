@@ -4,11 +4,12 @@ from nnkit.ir.annotations import Quantization, Version, annotation
 from nnkit.ir.assemble import assemble, untyped
 from nnkit.ir.builder import Builder, Names, axis_from_front, current_builder, data_symbol
 from nnkit.ir.graph import Graph, Problem, in_order
-from nnkit.ir.history import Drawable, History, Rewrite, Step
-from nnkit.ir.lowering import lower, lower_nodes, rebuild, with_types
+from nnkit.ir.history import History, Rewrite, Step
+from nnkit.ir.lowering import lower, with_types
 from nnkit.ir.node import Node, Origin, leaves, map_leaves
-from nnkit.ir.op import OPS, Late, Op, find_op, is_late, register
+from nnkit.ir.op import OPS, Late, Op, Trait, find_op, has_trait, is_late, register
 from nnkit.ir.problems import raise_problems
+from nnkit.ir.rebuilding import lower_nodes, rebuild
 from nnkit.ir.value import (
     ABSENT,
     DTYPES,

@@ -79,7 +79,7 @@ class Adviser:
         tried = self.retry(graph, {new.name: new})
         found = {problem.node for problem in tried.problems if problem.kind == "shape"}
         empty = {name for name, size in tried.facts().equal.items() if size == 0}
-        found |= {constraint.node for constraint in tried.requirements if constraint.symbols & empty}
+        found |= {constraint.node for constraint in tried.raw_constraints if constraint.symbols & empty}
         return found - {problem.node for problem in self.earlier}
 
 

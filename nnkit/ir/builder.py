@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import Token
 from typing import Any
 
@@ -59,6 +60,9 @@ class Builder:
         self.new_symbols: list[str] = []
         self.source: Graph | None = None  # the main graph that is being lowered, on which fixes are tried
         self.explains: bool = parent.explains if parent else True  # whether problems get stories and fixes
+        self._places: defaultdict[str, list[int]] = defaultdict(
+            list
+        )  # of the nodes with a value, by its name
         self._tokens: list[Token[Any]] = []
         if self.depth > MAX_NESTING:
             raise LimitError(f"Subgraphs are nested more than {MAX_NESTING} deep. Flatten the model.")
@@ -71,6 +75,16 @@ class Builder:
     def __exit__(self, *exception: object) -> None:
         self.facts.__exit__()
         emitter.reset(self._tokens.pop())
+
+    def reserve_names(self, graph: Graph) -> None:
+        """Keep new names apart from those of a graph."""
+        self.value_names.taken.update(graph.values)
+        self.symbol_names.taken.update(graph.data_symbols)
+        for node in graph.nodes:
+            self.node_names.taken.add(node.name)
+            for subgraph in node.subgraphs:
+                self.symbol_names.taken.update(subgraph.symbols)
+                self.reserve_names(subgraph)
 
     def input(self, name: str, type_: Type) -> Value:
         """Add the next input. The name changes only if it is taken."""
@@ -125,6 +139,14 @@ class Builder:
         if len(self.nodes) >= MAX_NODES:
             raise LimitError(f"The graph has more than {MAX_NODES:,} nodes. Cut a piece out with outputs=.")
         self.nodes.append(node)
+        self._index(len(self.nodes) - 1)
+
+    def producer(self, value: Value) -> Node | None:
+        """The node that writes a value, if it is one of this builder's."""
+        return next((node for node in self._mentions(value) if value in node.outputs), None)
+
+    def consumers(self, value: Value) -> tuple[Node, ...]:
+        return tuple(dict.fromkeys(node for node in self._mentions(value) if value in node.inputs))
 
     def rename(self, start: int, values: Mapping[str, Value], node: str = "", value: str = "") -> None:
         """In the nodes from `start` on, swap values by name, and call the writer of `value` `node`."""
@@ -133,10 +155,19 @@ class Builder:
             inputs = tuple([values.get(v.name, v) for v in old.inputs]) if index > start else old.inputs
             outputs = tuple([values.get(v.name, v) for v in old.outputs])
             self.nodes[index] = old.rewired(inputs, outputs, node if value in map(str, old.outputs) else "")
+            self._index(index)
 
     def finish(self, outputs: Sequence[Value], **fields: Any) -> Graph:
         ends = tuple(self.inputs), tuple(self.nodes), tuple(outputs)
         return Graph(self.name, *ends, tuple(self.facts.constraints), tuple(self.problems), **fields)
+
+    def _index(self, place: int) -> None:
+        for value in self.nodes[place].outputs + self.nodes[place].inputs:
+            self._places[value.name].append(place)
+
+    def _mentions(self, value: Value) -> Iterator[Node]:
+        """Nodes may have been taken back since they were indexed, so the caller looks at each."""
+        return (self.nodes[place] for place in self._places.get(value.name, ()) if place < len(self.nodes))
 
     def _wish(self, what: str) -> str:
         return f"{self.stem}/{what}" if self.stem else what

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from nnkit.drawable import Drawable
 from nnkit.ir.graph import Graph
-from nnkit.ir.history import Drawable
 from nnkit.ir.lowering import up_to_date
 from nnkit.ir.node import Node
 from nnkit.ir.op import find_op, is_late

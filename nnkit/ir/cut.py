@@ -56,7 +56,7 @@ def cut(graph: Graph, inputs: Sequence[str] | None = None, outputs: Sequence[str
         inputs=starts,
         nodes=nodes,
         outputs=tuple(fed.get(value.name, value) for value in ends),
-        requirements=projected(graph.requirements, known),
+        raw_constraints=projected(graph.raw_constraints, known),
         problems=tuple(problem for problem in graph.problems if problem.node in names),
         defaults={value.name: graph.defaults[value.name] for value in starts if value.name in graph.defaults},
         spare_constants=(),
@@ -100,7 +100,7 @@ def with_free_inputs(source: Graph) -> Graph:
                 f"{value.name!r} has no known type. Give it one: shapes={{{value.name!r}: 'f32[1, 3]'}}."
             )
     inputs = tuple(dataclasses.replace(v, shape=v.shape and tuple(map(free, v.shape))) for v in source.inputs)
-    return dataclasses.replace(source, inputs=inputs, requirements=(), problems=())
+    return dataclasses.replace(source, inputs=inputs, raw_constraints=(), problems=())
 
 
 def with_input_shapes(graph: Graph, shapes: Mapping[str, Any]) -> Graph:

@@ -1,15 +1,29 @@
-"""A working copy of a graph, on which one rewrite costs as much as it changes."""
+"""A working copy of a graph, on which one edit costs as much as it changes.
+
+Whoever changes a graph asks for a `plan`, may look at it or show it to a veto, and then has it applied.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from nnkit.ir.graph import Graph, in_order
 from nnkit.ir.node import Node
 from nnkit.ir.node_table import NodeTable
 from nnkit.ir.value import Value
+
+
+class Edit(NamedTuple):
+    """One change, worked out in full but not yet made. New nodes go where the `root` stood."""
+
+    root: str
+    leaving: Sequence[Node]
+    coming: Sequence[Node]
+    forwarded: Mapping[str, Value]  # values whose readers are sent to another value
 
 
 class Changes(NamedTuple):
@@ -36,7 +50,7 @@ class Editor:
         self.position: dict[str, int] = {}
         self._changed: list[str] = []  # the nodes that came or were rewired
         self._released: list[object] = []  # what lost a reader
-        self._constrained = {(name,) for constraint in graph.requirements for name in constraint.symbols}
+        self._constrained = {(name,) for constraint in graph.raw_constraints for name in constraint.symbols}
         for position, node in enumerate(graph.nodes):
             self._insert(node, position)
         self._changed.clear()
@@ -48,38 +62,56 @@ class Editor:
         self._changed, self._released = [], []
         return Changes(nodes, [key for node in nodes for key in _writes(node)], read)
 
-    def is_dead(self, node: Node) -> bool:
+    def is_dead(self, node: Node, gained: Mapping[object, int] = MappingProxyType({})) -> bool:
+        """`gained` counts the readers that an edit would add, or take away."""
         return not any(
-            self.readers.get(key) or key in self.outputs or key in self._constrained for key in _writes(node)
+            len(self.readers.get(key, ())) + gained.get(key, 0)
+            or key in self.outputs
+            or key in self._constrained
+            for key in _writes(node)
         )
 
-    def edit(
+    def plan(
         self, root: str, replaced: Iterable[str], added: Sequence[Node], forwarded: Mapping[str, Value]
-    ) -> tuple[list[Node], list[Node]]:
-        """Swap nodes for others, send readers to forwarded values, and drop whatever died.
+    ) -> Edit:
+        """What it comes to if nodes give way to others, readers are forwarded, and the dead are dropped."""
+        moves: dict[object, object] = {old: new.name for old, new in forwarded.items()}
+        new_writers = {key: node for node in added for key in _writes(node)}
+        gained: Counter[object] = Counter()
+        leaving: dict[Node, None] = {}
+        suspects = [self.nodes[root], *added, *filter(None, map(self._writer_of, forwarded))]
 
-        Returns the nodes that left and those that came.
-        """
-        position = self.position[root]
-        removed = [self._remove(name) for name in replaced]
+        def drop(node: Node) -> None:
+            leaving[node] = None
+            for key in (moves.get(key, key) for key in dict.fromkeys(self._reads(node))):
+                gained[key] -= 1
+                if writer := new_writers.get(key) or self._writer_of(key):
+                    suspects.append(writer)
+
+        for old, new in moves.items():
+            gained[old] -= len(self.readers.get(old, ()))
+            gained[new] += len(self.readers.get(old, ()))
         for node in added:
-            self._insert(node, position)
-        self._forward(forwarded)
-        self.outputs.update((name, value) for name, value in forwarded.items() if name in self.outputs)
-        fresh = dict.fromkeys(node.name for node in added)
-        suspects = [root, *fresh, *(self.writer.get(name) for name in forwarded)]
-        suspects += [self.writer.get(key) for node in removed for key in self._reads(node)]
+            gained.update(moves.get(key, key) for key in dict.fromkeys(self._reads(node)))
+        for name in replaced:
+            drop(self.nodes[name])
         while suspects:
-            suspect = self.nodes.get(suspects.pop() or "")
-            if suspect and self.is_dead(suspect):
-                self._remove(suspect.name)
-                suspects += [self.writer.get(key) for key in self._reads(suspect)]
-                if suspect.name in fresh:
-                    del fresh[suspect.name]
-                else:
-                    removed.append(suspect)
-        removed.sort(key=lambda node: self.position[node.name])
-        return removed, [self.nodes[name] for name in fresh]
+            if (node := suspects.pop()) not in leaving and self.is_dead(node, gained):
+                drop(node)
+        old_nodes = [node for node in leaving if self.nodes.get(node.name) is node]
+        old_nodes.sort(key=lambda node: self.position[node.name])
+        return Edit(root, old_nodes, [node for node in added if node not in leaving], forwarded)
+
+    def apply(self, edit: Edit) -> list[Node]:
+        """Returns the nodes that came, as they now read."""
+        position = self.position[edit.root]
+        for node in edit.leaving:
+            self._remove(node.name)
+        for node in edit.coming:
+            self._insert(node, position)
+        self._forward(edit.forwarded)
+        self.outputs.update((name, new) for name, new in edit.forwarded.items() if name in self.outputs)
+        return [self.nodes[node.name] for node in edit.coming]
 
     def relabel(self, names: Sequence[str], nodes: Sequence[Node]) -> None:
         """Swap nodes for copies that differ only in their labels, which may be their names."""
@@ -89,12 +121,12 @@ class Editor:
 
     def freeze(self) -> Graph:
         def needs(node: Node) -> list[Node]:
-            return [self.nodes[self.writer[key]] for key in self._reads(node) if key in self.writer]
+            return list(filter(None, map(self._writer_of, self._reads(node))))
 
         nodes = in_order(sorted(self.nodes.values(), key=lambda node: self.position[node.name]), needs)
         outputs = tuple(self.outputs[value.name] for value in self.graph.outputs)
         gone = {name for name in self.graph.data_symbols if (name,) not in self.writer}
-        requirements = tuple(c for c in self.graph.requirements if gone.isdisjoint(c.symbols))
+        constraints = tuple(c for c in self.graph.raw_constraints if gone.isdisjoint(c.symbols))
         problems = tuple(
             p for p in self.graph.problems if p.node in self.nodes or p.node not in self.position
         )
@@ -102,7 +134,7 @@ class Editor:
             self.graph,
             nodes=nodes,
             outputs=outputs,
-            requirements=requirements,
+            raw_constraints=constraints,
             problems=problems,
             spare_constants=(),
         )
@@ -120,6 +152,9 @@ class Editor:
         self._changed += swaps
         for name, own in swaps.items():
             self.nodes.swap_inputs(name, own)
+
+    def _writer_of(self, key: object) -> Node | None:
+        return self.nodes[self.writer[key]] if key in self.writer else None
 
     def _reads(self, node: Node) -> list[object]:
         keys: list[object] = [value.name for value in node.inputs]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, InputError, suggest
 from nnkit.ir.fixed import Fixed
 from nnkit.ir.history import History
@@ -45,20 +45,21 @@ class Signature(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Drawable):
     """A model. Nodes come in an order in which they can run; versions of a graph share nodes and weights."""
 
     name: str
     inputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Value, ...]
-    requirements: tuple[Constraint, ...] = ()  # as they were demanded; `constraints` is the tidy list
+    raw_constraints: tuple[Constraint, ...] = ()  # as demanded, on any sizes; `constraints` is the tidy list
     problems: tuple[Problem, ...] = ()
     defaults: Mapping[str, Array] = field(default_factory=dict)  # for inputs that a call may leave out
     spare_constants: tuple[Value, ...] = ()  # named in the file, but perhaps read by no node
     metadata: Mapping[str, Any] = field(default_factory=dict)  # plain data that the file came with
     signature: Signature | None = None
     history: History = field(default_factory=History)
+    is_source: bool = False  # it holds its file's own ops, and has yet to be lowered
 
     def __post_init__(self) -> None:
         if type(self.defaults) is not Fixed:
@@ -97,7 +98,7 @@ class Graph:
     @cached_property
     def mentioned_symbols(self) -> frozenset[str]:
         ends = symbols_of(size for value in (*self.inputs, *self.outputs) for size in value.shape or ())
-        return ends.union(*(part.symbols for part in self.nodes), *(c.symbols for c in self.requirements))
+        return ends.union(*(part.symbols for part in self.nodes), *(c.symbols for c in self.raw_constraints))
 
     @cached_property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -105,7 +106,7 @@ class Graph:
         from nnkit.shapes.tidy import tidy
 
         of_inputs = set(self.symbols)
-        return tidy([c for c in self.requirements if c.symbols <= of_inputs], self.symbols)
+        return tidy([c for c in self.raw_constraints if c.symbols <= of_inputs], self.symbols)
 
     @cached_property
     def warnings(self) -> tuple[Problem, ...]:
@@ -116,7 +117,7 @@ class Graph:
 
     def facts(self) -> Facts:
         """What is known of this graph's symbols. Use as `with graph.facts():` around `same` and `known`."""
-        return Facts(self.requirements, (*self.symbols, *self.data_symbols))
+        return Facts(self.raw_constraints, (*self.symbols, *self.data_symbols))
 
     def __getitem__(self, name: str | Value) -> Value:
         if str(name) not in self.values:
@@ -164,7 +165,7 @@ class Graph:
 
     def bind(self, /, **sizes: Size | str) -> Graph:
         """The graph with symbols fixed or renamed, and every shape inferred again: `g.bind(batch=1)`."""
-        from nnkit.ir.lowering import bind
+        from nnkit.ir.binding import bind
 
         return bind(self, sizes)
 
@@ -184,13 +185,7 @@ class Graph:
 
     def draw(self, **options: Any) -> Any:
         """A picture of the graph, which shows itself in a notebook."""
-        return import_module("nnkit.view").draw(self, **options)
-
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        return import_module("nnkit.view").mimebundle(self)
-
-    def _mime_(self) -> Any:
-        return import_module("nnkit.view").for_marimo(self)
+        return Drawable._painter().draw(self, **options)
 
     def __str__(self) -> str:
         from nnkit.ir.printer import graph_text

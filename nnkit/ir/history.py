@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, suggest
 from nnkit.ir.footnotes import short_name
 from nnkit.ir.node import Node
@@ -15,18 +15,6 @@ from nnkit.ir.value import Value
 
 if TYPE_CHECKING:
     from nnkit.ir.graph import Graph
-
-
-class Drawable:
-    """A result that `nnkit.view` knows how to show in a notebook."""
-
-    __slots__ = ()
-
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        return import_module("nnkit.view").mimebundle(self)
-
-    def _mime_(self) -> Any:
-        return import_module("nnkit.view").for_marimo(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -64,15 +52,13 @@ class Log:
     rewrites: list[Rewrite] = field(default_factory=list)
 
     def graph_at(self, count: int) -> Graph:
-        from nnkit.ir.editor import Editor
+        from nnkit.ir.editor import Edit, Editor
 
         if not count:
             return self.start
         editor = Editor(self.start)
         for rewrite in self.rewrites[:count]:
-            editor.edit(
-                rewrite.node, [node.name for node in rewrite.before], rewrite.after, rewrite.forwarded
-            )
+            editor.apply(Edit(rewrite.node, rewrite.before, rewrite.after, rewrite.forwarded))
         return editor.freeze()
 
 

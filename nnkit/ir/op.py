@@ -4,10 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from typing import Any
 
 from nnkit.ir.node import Node
 from nnkit.ir.value import Type
+
+
+class Trait(Flag):
+    """What an op does, as far as other code depends on it."""
+
+    NONE = 0
+    ELEMENTWISE = auto()  # each result comes from the inputs at its own place
+    ACTIVATION = auto()
+    MOVES = auto()  # it puts elements elsewhere, and changes none
+    PICKS = auto()  # it moves elements by indices that are data
+    REDUCES = auto()  # each result is a sum, a mean or an extreme of elements
+    PRODUCT = auto()  # each result is a sum of products
+    SIZES = auto()  # it turns sizes into data
+    CONTROL = auto()  # it runs subgraphs
+    USERS = auto()  # it was defined with `nk.op`
+    OPAQUE = auto()  # only JAX knows what it does
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +32,7 @@ class Op:
     """An op either runs (it has `infer` and `kernel`) or belongs to a source dialect (it has `lower`)."""
 
     name: str
-    family: str = "other"
+    family: str = "other"  # its colour in a picture and its heading in the docs
     doc: str = ""
 
     infer: Callable[..., Any] | None = None
@@ -37,6 +54,7 @@ class Op:
     misuse: Callable[[Node], str | None] | None = None
     """How a node breaks the op's definition, if it does. Asked only once the node has failed."""
 
+    traits: Trait = Trait.NONE
     core: bool = False
     any_rank: bool = False  # `infer` or `lower` copes with inputs whose shape is None
     pure: bool = True  # equal inputs give equal outputs
@@ -72,6 +90,12 @@ def find_op(name: str) -> Op | None:
         loader()
     bare = OPS.get(name.partition(".")[2]) or OPS.get(name.rpartition(".")[2])
     return OPS.get(name) or (bare if bare and not bare.core else None)
+
+
+def has_trait(node: Node, traits: Trait) -> bool:
+    """Whether the node's op has any of these."""
+    op = find_op(node.op)
+    return op is not None and bool(op.traits & traits)
 
 
 def is_late(node: Node) -> bool:

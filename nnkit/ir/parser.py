@@ -15,9 +15,10 @@ from nnkit.errors import FormatError, InputError, LimitError, NNKitError, sugges
 from nnkit.ir.ambient import contained
 from nnkit.ir.annotations import ANNOTATIONS
 from nnkit.ir.assemble import assemble, untyped
+from nnkit.ir.binding import infer
 from nnkit.ir.footnotes import without_footnotes
 from nnkit.ir.graph import Graph, Problem
-from nnkit.ir.lowering import infer
+from nnkit.ir.lowering import as_read
 from nnkit.ir.node import Node, Origin
 from nnkit.ir.printer import LITERALS
 from nnkit.ir.tokens import Tokens
@@ -104,7 +105,7 @@ def _read(text: str, what: Callable[[_Parser], T], provide: Callable[[str, Type]
 @contained
 def _typed(written: Graph) -> Graph:
     """Infer every type, and make a problem of each that was written otherwise."""
-    graph = infer(written)
+    graph = infer(as_read(written))
     problems = list(graph.problems)
     with graph.facts():
         for node in written.nodes:
@@ -136,19 +137,19 @@ class _Parser:
         inputs = tokens.listed(lambda: self._input(defaults), ")")
         self.symbols |= symbols_of(size for value in inputs for size in value.shape or ())
         tokens.expect("{")
-        requirements, parts = [], []
+        demands, parts = [], []
         while not tokens.accept("return"):
             if tokens.accept("require"):
                 options = parse_relations(tokens.formula())
-                requirements.append(Constraint(options, *map(str, self._labels().get("by", ())[:2])))
+                demands.append(Constraint(options, *map(str, self._labels().get("by", ())[:2])))
             else:
                 parts.append(self._statement())
         outputs = tokens.listed(tokens.name, "}")
-        for constraint in requirements:
+        for constraint in demands:
             self._require_known(constraint.symbols)
         self.symbols = outer
         constants, nodes = ([p for p in parts if isinstance(p, kind)] for kind in (Value, Node))
-        fields = {"requirements": tuple(requirements), "defaults": defaults}
+        fields = {"raw_constraints": tuple(demands), "defaults": defaults}
         return assemble(name, inputs, constants, nodes, outputs, **fields)  # type: ignore[arg-type]
 
     def type(self) -> Type:

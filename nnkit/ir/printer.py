@@ -104,7 +104,7 @@ def attribute_text(item: Any) -> str:
 
 
 def _statements(graph: Graph) -> Iterator[str]:
-    for constraint in graph.requirements:
+    for constraint in graph.raw_constraints:
         by = f" @by({_quoted(constraint.node)}, {_quoted(constraint.reason)})" if constraint.node else ""
         yield f"require {constraint}{by}"
     declared = {""}

@@ -56,7 +56,7 @@ def _verify(graph: Graph, facts: Facts, outer_symbols: set[str]) -> None:
                 read(value, f"node {node.name!r}")
             for subgraph in () if is_late(node) else node.subgraphs:
                 inner = facts.nested()
-                for constraint in subgraph.requirements:
+                for constraint in subgraph.raw_constraints:
                     inner.assume(constraint)
                 _verify(subgraph, inner, symbols)
             symbols.update(node.defines)

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, NNKitError
 from nnkit.ir.ambient import contained
 from nnkit.ir.builder import Builder
 from nnkit.ir.graph import Graph
-from nnkit.ir.history import Drawable
 from nnkit.ir.node import Node
 from nnkit.ir.op import Late, is_late
 from nnkit.ir.value import Value

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from nnkit.drawable import Drawable
 from nnkit.errors import InputError, suggest
-from nnkit.ir import Drawable
 from nnkit.loops.index import Index, extreme, never_negative, quotient, unflattened
 from nnkit.loops.stages import CONSTANT, INPUT, OUTPUT, Algorithm, Stage
 from nnkit.loops.terms import substituted, walk

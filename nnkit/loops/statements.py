@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nnkit.ir import Drawable
+from nnkit.drawable import Drawable
 from nnkit.loops.index import Index, Position, as_index
 from nnkit.loops.stages import Tensor
 from nnkit.loops.terms import Term

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import OPS, Array, Type, Value, emit
+from nnkit.ir import OPS, Array, Trait, Type, Value, emit
 from nnkit.loops import Expr
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.define import core_op, float_dtype, per_element, require_choice, unchanged
@@ -50,7 +50,14 @@ def activated(x: Expr, activation: str | None) -> Expr:
 
 def _activation(name: str, infer: Callable[..., Type], cost: int, decompose: Any) -> Any:
     pointwise(name)(decompose)  # its parts, said of single elements
-    return core_op(name, "activation", infer, flops=per_element(cost), decompose=decompose)
+    return core_op(
+        name,
+        "activation",
+        infer,
+        traits=Trait.ELEMENTWISE | Trait.ACTIVATION,
+        flops=per_element(cost),
+        decompose=decompose,
+    )
 
 
 def _of_floats(x: Value) -> Type:

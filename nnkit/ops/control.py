@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, Graph, Type, Value, data_symbol, raise_problems
+from nnkit.ir import Array, Graph, Trait, Type, Value, data_symbol, raise_problems
 from nnkit.ops.define import common_dtype, core_op, require_rank
 from nnkit.ops.evaluate import Body
 from nnkit.shapes import Size, evaluate, require_equal, same, substitute, symbols_of
@@ -45,7 +45,7 @@ def _cond_type(index: Value, *arguments: Value, branches: Sequence[Graph]) -> li
     return [_join(options, inner, "branch") for options in zip(*(b.outputs for b in branches), strict=True)]
 
 
-@core_op("cond", "control", _cond_type, any_rank=True)
+@core_op("cond", "control", _cond_type, traits=Trait.CONTROL, any_rank=True)
 def cond(xp: Any, index: Array, *arguments: Array, branches: Sequence[Body]) -> tuple[Array, ...]:
     """Runs `branches[index]` on the other inputs. False is 0, true is 1, and the index is clamped."""
     index = index.reshape(())
@@ -104,7 +104,7 @@ def _loop_type(limit: Value, go: Value, *arguments: Value, body: Graph, carried:
     return types + _stacked_types(rows, data_symbol("trips") if rows else 0, inner)
 
 
-@core_op("loop", "control", _loop_type, any_rank=True)
+@core_op("loop", "control", _loop_type, traits=Trait.CONTROL, any_rank=True)
 def loop(xp: Any, limit: Array, go: Array, *arguments: Array, body: Body, carried: int) -> tuple[Array, ...]:
     """Runs `body` while `go` holds, at most `limit` times.
 
@@ -149,7 +149,7 @@ def _scan_flops(node: Any) -> Size:
     return node.attrs["length"] * sum(map(flops, node.attrs["body"].nodes))
 
 
-@core_op("scan", "control", _scan_type, flops=_scan_flops)
+@core_op("scan", "control", _scan_type, traits=Trait.CONTROL, flops=_scan_flops)
 def scan(
     xp: Any, *arguments: Array, body: Body, carried: int, scanned: int, length: int, reverse: bool
 ) -> tuple[Array, ...]:

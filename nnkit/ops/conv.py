@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Node, Type, Value, is_float, is_integer
+from nnkit.ir import Array, Node, Trait, Type, Value, is_float, is_integer
 from nnkit.loops import Expr, Index, Operand, guarded, total, within
 from nnkit.loops.stages import CONSTANT, FINITE
 from nnkit.loops.terms import walk
@@ -92,7 +92,7 @@ def _flops(node: Node) -> Size:
     return 2 * cells * product((per_group, *window))
 
 
-@core_op("conv", "conv", _shape_rule(transposed=False), flops=_flops)
+@core_op("conv", "conv", _shape_rule(transposed=False), traits=Trait.PRODUCT, flops=_flops)
 def conv(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | None, **attrs: Any) -> Array:
     """Cross-correlation with zero padding, then bias and activation.
 
@@ -125,7 +125,7 @@ def _in_filter(whole: Index, per_group: Index, cell: Sequence[Index], layout: st
     return (whole, per_group, *cell) if layout == FIRST else (*cell, per_group, whole)
 
 
-@core_op("conv_transpose", "conv", _shape_rule(transposed=True), flops=_flops)
+@core_op("conv_transpose", "conv", _shape_rule(transposed=True), traits=Trait.PRODUCT, flops=_flops)
 def conv_transpose(
     xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: Any, **attrs: Any
 ) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit import loops
 from nnkit.errors import ShapeError
-from nnkit.ir import DTYPES, Array, DType, Type, Value, dtype_name, emit, is_float, is_integer
+from nnkit.ir import DTYPES, Array, DType, Trait, Type, Value, dtype_name, emit, is_float, is_integer
 from nnkit.loops import Expr, Operand, apply, number
 from nnkit.ops import contents
 from nnkit.ops.arrays import Arrays
@@ -56,7 +56,13 @@ def _binary_bits(a: Value, b: Value) -> Type:
 
 def _elementwise(name: str, infer: Callable[..., Type], symbolic: Any = None, doc: str = "") -> Any:
     return core_op(
-        name, "elementwise", infer, symbolic=symbolic and each(symbolic), doc=doc, flops=per_element(1)
+        name,
+        "elementwise",
+        infer,
+        traits=Trait.ELEMENTWISE,
+        symbolic=symbolic and each(symbolic),
+        doc=doc,
+        flops=per_element(1),
     )
 
 
@@ -215,7 +221,14 @@ def _where_type(condition: Value, yes: Value, no: Value) -> Type:
     return Type(common_dtype(yes, no), broadcast_shapes(condition.shape, yes.shape, no.shape))
 
 
-@core_op("where", "elementwise", _where_type, symbolic=contents.choose, flops=per_element(1))
+@core_op(
+    "where",
+    "elementwise",
+    _where_type,
+    traits=Trait.ELEMENTWISE,
+    symbolic=contents.choose,
+    flops=per_element(1),
+)
 def where(xp: Arrays, condition: Array, yes: Array, no: Array) -> Array:
     """`yes` where the condition holds, else `no`."""
     return xp.where(condition, yes, no)
@@ -248,7 +261,7 @@ def _cast_type(x: Value, *, dtype: DType) -> Type:
     return Type(dtype, x.shape)
 
 
-@core_op("cast", "elementwise", _cast_type, symbolic=each(contents.cast))
+@core_op("cast", "elementwise", _cast_type, traits=Trait.ELEMENTWISE, symbolic=each(contents.cast))
 def cast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
     """Converts. Floats round toward zero, and integers that do not fit keep their low bits."""
     if is_float(x.dtype) and is_integer(dtype) and dtype.itemsize < 4:
@@ -265,7 +278,7 @@ def _bitcast_type(x: Value, *, dtype: DType) -> Type:
     return Type(dtype, x.shape)
 
 
-@core_op("bitcast", "elementwise", _bitcast_type)
+@core_op("bitcast", "elementwise", _bitcast_type, traits=Trait.ELEMENTWISE)
 def bitcast(xp: Arrays, x: Array, *, dtype: DType) -> Array:
     """The same bits, read as another dtype of the same width."""
     return x.view(dtype)
@@ -276,13 +289,20 @@ def _bitcast_element(at: Place, x: Operand, *, dtype: DType) -> Expr:
     return x[at].cast(dtype) if "b" in (x.dtype.kind, dtype.kind) else x[at].cast(x.dtype).bitcast(dtype)
 
 
-@core_op("identity", "movement", unchanged, symbolic=MOVES, any_rank=True)
+@core_op("identity", "movement", unchanged, traits=Trait.MOVES, symbolic=MOVES, any_rank=True)
 def identity(xp: Arrays, x: Array) -> Array:
     """The input under another name."""
     return x
 
 
-@core_op("stop_gradient", "other", unchanged, track=None, decompose=lambda x: emit("identity", x))
+@core_op(
+    "stop_gradient",
+    "other",
+    unchanged,
+    traits=Trait.MOVES,
+    track=None,
+    decompose=lambda x: emit("identity", x),
+)
 def stop_gradient(xp: Arrays, x: Array) -> Array:
     """The input, with a derivative of 0 under `nk.to_jax`."""
     return xp.lax.stop_gradient(x) if xp.lax else x

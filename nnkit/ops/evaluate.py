@@ -43,7 +43,7 @@ def needs_host(node: Node) -> bool:
 
 def _is_traceable(graph: Graph) -> bool:
     # A subgraph's own constraints hold only if it runs, which a trace cannot know.
-    return not graph.requirements and not any(map(needs_host, graph.nodes))
+    return not graph.raw_constraints and not any(map(needs_host, graph.nodes))
 
 
 def resolve_attrs(node: Node, sizes: dict[str, int]) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def run_graph(
     sizes = {} if sizes is None else sizes
     fed = list(zip(graph.inputs, arrays, strict=True))
     read_sizes([(v.name, v.shape, np.shape(array)) for v, array in fed if not v.sequence], sizes)
-    check_sizes(graph.requirements, sizes)
+    check_sizes(graph.raw_constraints, sizes)
     live = {value.name: array for value, array in fed}
     last_reader = {value.name: node for node in graph.nodes for value in node.inputs}
     for value in graph.outputs:
@@ -106,7 +106,7 @@ def run_graph(
             results = run_node(xp, node, read(node.inputs), sizes)
             live.update(zip((value.name for value in node.outputs), results, strict=True))
             if node.defines:
-                check_sizes(graph.requirements, sizes)
+                check_sizes(graph.raw_constraints, sizes)
             for value in node.inputs:
                 if last_reader.get(value.name) is node:
                     live.pop(value.name, None)

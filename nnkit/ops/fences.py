@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nnkit.ir import Array, Op, is_float
+from nnkit.ir import Array, Op, Trait, is_float
 
 _CONSTANT, _MASK = "a constant", "booleans as numbers"
 _JOINED_WITH = {
@@ -48,7 +48,7 @@ class Fences:
             source = _CONSTANT
         elif op.name == "cast" and operands[0].dtype == bool:
             source = _MASK
-        elif op.family == "movement" or op.name in ("cast", "stop_gradient"):  # XLA sees through these
+        elif Trait.MOVES in op.traits or op.name == "cast":  # XLA sees through these
             source = sources[0]
         else:
             source = op.name

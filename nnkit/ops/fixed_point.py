@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.ir import DTYPES, OPS, Array, DType, Type, Value, dtype_name, emit, is_integer
+from nnkit.ir import DTYPES, OPS, Array, DType, Trait, Type, Value, dtype_name, emit, is_integer
 from nnkit.loops import Expr, Operand
 from nnkit.loops.values import I64
 from nnkit.ops.arrays import Arrays
@@ -150,6 +150,7 @@ def _quantized_conv_flops(node: Any) -> Any:
     "quantized_conv",
     "conv",
     _quantized_conv_type,
+    traits=Trait.PRODUCT,
     flops=_quantized_conv_flops,
     decompose=_quantized_conv_parts,
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, DType, Type, Value, current_builder, dtype_name, is_integer
+from nnkit.ir import Array, DType, Trait, Type, Value, current_builder, dtype_name, is_integer
 from nnkit.loops import (
     At,
     Expr,
@@ -35,7 +35,6 @@ from nnkit.shapes import Dim, Size, at_least, known, require_at_least, require_s
 
 REFUSED_INDEX = -(2**31)
 """What a lowering puts in place of a negative index, where its op allows none."""
-_LOOKBACK = 64  # nodes; a missed demand is still checked at each call
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _COMBINING_OPS = {"max": "maximum", "min": "minimum"}
 
@@ -107,11 +106,9 @@ def _extremes(indices: Value) -> list[Size]:
 
 
 def _counted(indices: Value) -> tuple[Size, Size] | None:
-    """The first and the number of the indices, if recent nodes made them by counting, as positions are."""
+    """The first and the number of the indices, if they were made by counting, as positions are."""
     offset = 0
-    for node in reversed(current_builder().nodes[-_LOOKBACK:]):
-        if indices not in node.outputs or indices.dtype != np.int64:
-            continue
+    while indices.dtype == np.int64 and (node := current_builder().producer(indices)):
         if node.op == "iota" and node.attrs["step"] == 1:
             return node.attrs["start"] + offset, node.attrs["size"]
         shift = node.inputs[1].contents if node.op == "add" else None
@@ -130,7 +127,7 @@ def _gather_contents(inputs: Sequence[Value], attrs: Mapping[str, Any], dtype: D
     return gather(Arrays(), elements(x), indices.contents, **attrs)
 
 
-@core_op("gather", "indexing", _gather_type, symbolic=_gather_contents)
+@core_op("gather", "indexing", _gather_type, traits=Trait.PICKS, symbolic=_gather_contents)
 def gather(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
     """Whole slices of `x` along an axis, like `numpy.take`."""
     indices = checked_indices(xp, indices, x.shape[axis])
@@ -160,7 +157,7 @@ def _element_index(xp: Arrays, x: Array, indices: Array, axis: int) -> tuple[Arr
     return tuple(grid)
 
 
-@core_op("gather_elements", "indexing", _gather_elements_type)
+@core_op("gather_elements", "indexing", _gather_elements_type, traits=Trait.PICKS)
 def gather_elements(xp: Arrays, x: Array, indices: Array, *, axis: int) -> Array:
     """One element of `x` per index, like `numpy.take_along_axis`."""
     return _read(xp, x, _element_index(xp, x, indices, axis))
@@ -189,7 +186,7 @@ def _nd_index(xp: Arrays, x: Array, indices: Array, batch_dims: int) -> tuple[Ar
     return (*batch, *(checked_indices(xp, indices[..., i], x.shape[batch_dims + i]) for i in depth))
 
 
-@core_op("gather_nd", "indexing", _gather_nd_type)
+@core_op("gather_nd", "indexing", _gather_nd_type, traits=Trait.PICKS)
 def gather_nd(xp: Arrays, x: Array, indices: Array, *, batch_dims: int) -> Array:
     """Slices of `x` at the coordinates in the last axis of `indices`, after `batch_dims` shared axes."""
     return _read(xp, x, _nd_index(xp, x, indices, batch_dims))
@@ -224,7 +221,7 @@ def _scatter_elements_type(
     return _scatter_type(x, _gather_elements_type(x, indices, axis=axis), updates, combine)
 
 
-@core_op("scatter_elements", "indexing", _scatter_elements_type)
+@core_op("scatter_elements", "indexing", _scatter_elements_type, traits=Trait.PICKS)
 def scatter_elements(
     xp: Arrays, x: Array, indices: Array, updates: Array, *, axis: int, combine: str
 ) -> Array:
@@ -244,7 +241,7 @@ def _scatter_nd_type(x: Value, indices: Value, updates: Value, *, combine: str =
     return _scatter_type(x, _gather_nd_type(x, indices), updates, combine)
 
 
-@core_op("scatter_nd", "indexing", _scatter_nd_type)
+@core_op("scatter_nd", "indexing", _scatter_nd_type, traits=Trait.PICKS)
 def scatter_nd(xp: Arrays, x: Array, indices: Array, updates: Array, *, combine: str) -> Array:
     """`x` with updates where `gather_nd` would read. `combine` is set, add, mul, max or min."""
     return _write(xp, x, _nd_index(xp, x, indices, 0), updates, combine)

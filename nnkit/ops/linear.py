@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, Node, Type, Value, emit, is_integer
+from nnkit.ir import Array, Node, Trait, Type, Value, emit, is_integer
 from nnkit.loops import Expr, Index, Operand, stored, stretched, total, where
 from nnkit.ops.activations import activate, activated, emit_activation, require_activation
 from nnkit.ops.arrays import Arrays
@@ -33,7 +33,7 @@ def _matmul_flops(node: Node) -> Size:
     return 2 * node.output.size * node.inputs[0].shape[-1]
 
 
-@core_op("matmul", "matmul", _matmul_type, flops=_matmul_flops)
+@core_op("matmul", "matmul", _matmul_type, traits=Trait.PRODUCT, flops=_matmul_flops)
 def matmul(xp: Arrays, a: Array, b: Array) -> Array:
     """NumPy's `a @ b`, with its batch axes and vectors."""
     if xp.lax:
@@ -74,7 +74,7 @@ def _linear_parts(x: Value, w: Value, b: Value | None = None, *, activation: str
     return emit_activation(x @ w if b is None else x @ w + b, activation)
 
 
-@core_op("linear", "matmul", _linear_type, flops=_matmul_flops, decompose=_linear_parts)
+@core_op("linear", "matmul", _linear_type, traits=Trait.PRODUCT, flops=_matmul_flops, decompose=_linear_parts)
 def linear(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | None) -> Array:
     """`activation(x @ w + b)`, for `w` of shape [in, out]. The bias may be left out."""
     y = matmul(xp, x, w)
@@ -112,7 +112,7 @@ def _einsum_flops(node: Node) -> Size:
     return len(node.inputs) * product(_einsum_sizes(node.inputs, node.attrs["equation"]).values())
 
 
-@core_op("einsum", "matmul", _einsum_type, flops=_einsum_flops)
+@core_op("einsum", "matmul", _einsum_type, traits=Trait.PRODUCT, flops=_einsum_flops)
 def einsum(xp: Arrays, *operands: Array, equation: str) -> Array:
     """An Einstein sum with an explicit result, and neither an ellipsis nor broadcasting."""
     if xp.lax:
@@ -180,7 +180,14 @@ def _attention_parts(
     return (emit("where", emit("equal", weights, weights), weights, 0) if zero_nans else weights) @ v
 
 
-@core_op("attention", "attention", _attention_type, flops=_attention_flops, decompose=_attention_parts)
+@core_op(
+    "attention",
+    "attention",
+    _attention_type,
+    traits=Trait.PRODUCT,
+    flops=_attention_flops,
+    decompose=_attention_parts,
+)
 def attention(
     xp: Arrays,
     q: Array,

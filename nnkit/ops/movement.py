@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, Type, Value
+from nnkit.ir import Array, Trait, Type, Value
 from nnkit.loops import (
     At,
     Expr,
@@ -48,7 +48,7 @@ from nnkit.shapes import (
 
 
 def _movement(name: str, infer: Callable[..., Any], symbolic: Any = MOVES) -> Any:
-    return core_op(name, "movement", infer, symbolic=symbolic)
+    return core_op(name, "movement", infer, traits=Trait.MOVES, symbolic=symbolic)
 
 
 def require_sizes(shape: Shape) -> Shape:

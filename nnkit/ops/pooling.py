@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Node, Type, Value
+from nnkit.ir import Array, Node, Trait, Type, Value
 from nnkit.loops import Expr, Operand, clamped, neutral, position, reduced
 from nnkit.loops.values import computed_in
 from nnkit.ops.arrays import Arrays
@@ -49,7 +49,7 @@ def _flops(node: Node) -> Size:
     return node.output.size * int(math.prod(node.attrs["window"]))
 
 
-@core_op("max_pool", "pool", _max_pool_type, flops=_flops)
+@core_op("max_pool", "pool", _max_pool_type, traits=Trait.REDUCES, flops=_flops)
 def max_pool(xp: Arrays, x: Array, **attrs: Any) -> Array:
     """The maximum of each window. Padding never wins."""
     return _slide(xp, x, xp.lax.max if xp.lax else np.maximum, lowest_value(x.dtype), **attrs)
@@ -78,7 +78,7 @@ def _avg_pool_type(
     return _max_pool_type(x, window=window, strides=strides, pads=pads, dilations=dilations, layout=layout)
 
 
-@core_op("avg_pool", "pool", _avg_pool_type, flops=_flops)
+@core_op("avg_pool", "pool", _avg_pool_type, traits=Trait.REDUCES, flops=_flops)
 def avg_pool(xp: Arrays, x: Array, *, counted_pads: Any, **attrs: Any) -> Array:
     """The mean of each window. Of the padding, only `counted_pads` next to the data counts in the divisor."""
     total = _slide(xp, xp.widen(x), xp.lax.add if xp.lax else np.add, 0, **attrs)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import loops
-from nnkit.ir import DTYPES, Array, DType, Node, Type, Value, is_float, is_integer
+from nnkit.ir import DTYPES, Array, DType, Node, Trait, Type, Value, is_float, is_integer
 from nnkit.loops import (
     Expr,
     Index,
@@ -67,7 +67,9 @@ def _reduction(name: str, on_dims: Callable[..., Array] | None = None) -> Any:
             return None
         return on_dims(items, axis=attrs["axes"], keepdims=attrs["keepdims"])
 
-    return core_op(name, "reduction", _reduce_type, symbolic=symbolic, flops=_input_size)
+    return core_op(
+        name, "reduction", _reduce_type, traits=Trait.REDUCES, symbolic=symbolic, flops=_input_size
+    )
 
 
 @_reduction("reduce_sum", np.sum)
@@ -144,13 +146,13 @@ def _arg_type(x: Value, *, axis: int, keepdims: bool = False) -> Type:
     return Type(DTYPES["i64"], _reduce_type(x, axes=(axis,), keepdims=keepdims).shape)
 
 
-@core_op("argmax", "reduction", _arg_type, flops=_input_size)
+@core_op("argmax", "reduction", _arg_type, traits=Trait.REDUCES, flops=_input_size)
 def argmax(xp: Arrays, x: Array, *, axis: int, keepdims: bool) -> Array:
     """The index of the first maximum."""
     return _first(xp, x, "max", axis, keepdims)
 
 
-@core_op("argmin", "reduction", _arg_type, flops=_input_size)
+@core_op("argmin", "reduction", _arg_type, traits=Trait.REDUCES, flops=_input_size)
 def argmin(xp: Arrays, x: Array, *, axis: int, keepdims: bool) -> Array:
     """The index of the first minimum."""
     return _first(xp, x, "min", axis, keepdims)
@@ -185,7 +187,7 @@ def _cumulative_type(x: Value, *, axis: int, combine: str = "add", reverse: bool
     return x.type
 
 
-@core_op("cumulative", "reduction", _cumulative_type, flops=_input_size)
+@core_op("cumulative", "reduction", _cumulative_type, traits=Trait.REDUCES, flops=_input_size)
 def cumulative(xp: Arrays, x: Array, *, axis: int, combine: str, reverse: bool) -> Array:
     """Running sums (`combine="add"`) or products (`"mul"`), each including its own element."""
     running = xp.cumsum if combine == "add" else xp.cumprod
@@ -218,7 +220,7 @@ def _top_k_type(
     return [Type(x.dtype, shape), Type(DTYPES["i64"], shape)]
 
 
-@core_op("top_k", "reduction", _top_k_type, flops=_input_size)
+@core_op("top_k", "reduction", _top_k_type, traits=Trait.REDUCES, flops=_input_size)
 def top_k(
     xp: Arrays, x: Array, *, k: int, axis: int, largest: bool, total_order: bool = False
 ) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Array, Node, Type, Value, is_float
+from nnkit.ir import Array, Node, Trait, Type, Value, is_float
 from nnkit.loops import Expr, Index, Operand, apply, number, read_index, table, total, where
 from nnkit.loops.values import BOOL, F32, I32, computed_in
 from nnkit.ops.arrays import Arrays
@@ -61,7 +61,7 @@ def _resize_type(
     return Type(x.dtype, tuple(shape))
 
 
-@core_op("resize", "resize", _resize_type, flops=per_element(4))
+@core_op("resize", "resize", _resize_type, traits=Trait.REDUCES, flops=per_element(4))
 def resize(
     xp: Arrays, x: Array, *, axes: Any, sizes: Any, scales: Any, region: Any, fill: float, **attrs: Any
 ) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import InputError
-from nnkit.ir import DTYPES, Array, DType, Type, Value, data_symbol, is_integer, map_leaves
+from nnkit.ir import DTYPES, Array, DType, Trait, Type, Value, data_symbol, is_integer, map_leaves
 from nnkit.loops import Expr, Operand, number, position, table
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import packed
@@ -30,7 +30,7 @@ def _shape_contents(inputs: Sequence[Value], types: Sequence[Type], attrs: Mappi
     return [packed(np.array(inputs[0].shape[attrs["start"] : attrs["stop"]], object), INT64)]
 
 
-@core_op("shape", "shape", _shape_type, track=_shape_contents)
+@core_op("shape", "shape", _shape_type, traits=Trait.SIZES, track=_shape_contents)
 def shape_of(xp: Arrays, x: Array, *, start: int, stop: int | None) -> Array:
     """The dims of the axes from `start` to `stop`, as a tensor."""
     return np.array(x.shape[start:stop], INT64)
@@ -41,7 +41,11 @@ def _sizes_type(*, values: Any, dtype: DType = INT64) -> Type:
 
 
 @core_op(
-    "sizes", "shape", _sizes_type, symbolic=lambda _, attrs, dtype: _sizes_contents(attrs["values"], dtype)
+    "sizes",
+    "shape",
+    _sizes_type,
+    traits=Trait.SIZES,
+    symbolic=lambda _, attrs, dtype: _sizes_contents(attrs["values"], dtype),
 )
 def sizes(xp: Arrays, *, values: Any, dtype: DType) -> Array:
     """A tensor that holds formulas of the input sizes: one dim, or nested tuples of them."""
@@ -70,7 +74,7 @@ def _iota_type(*, size: Size, start: Size = 0, step: Size = 1, dtype: DType = IN
     return Type(dtype, require_sizes((size,)))
 
 
-@core_op("iota", "shape", _iota_type)
+@core_op("iota", "shape", _iota_type, traits=Trait.SIZES)
 def iota(xp: Arrays, *, size: int, start: int, step: int, dtype: DType) -> Array:
     """`size` whole numbers from `start` on, `step` apart."""
     return (xp.arange(size) * step + start).astype(dtype)
@@ -87,7 +91,7 @@ def _range_type(start: Value, stop: Value, step: Value) -> Type:
     return Type(common_dtype(start, stop, step), (data_symbol("length"),))
 
 
-@core_op("range", "shape", _range_type, on_host=True)
+@core_op("range", "shape", _range_type, traits=Trait.SIZES, on_host=True)
 def value_range(xp: Arrays, start: Array, stop: Array, step: Array) -> Array:
     """From `start` up to but without `stop`. The length depends on the data."""
     dtype = start.dtype
@@ -102,7 +106,7 @@ def _nonzero_type(x: Value) -> Type:
     return Type(INT64, (x.rank, data_symbol("nonzeros")))
 
 
-@core_op("nonzero", "indexing", _nonzero_type, on_host=True)
+@core_op("nonzero", "indexing", _nonzero_type, traits=Trait.PICKS, on_host=True)
 def nonzero(xp: Arrays, x: Array) -> Array:
     """The coordinates of the elements that are not 0, one row per axis."""
     return np.argwhere(np.asarray(x)).T

@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from nnkit.errors import InputError, NNKitError, ShapeError, UnsupportedError
-from nnkit.ir import Array, Op, Type, Value, emit, find_op, register
+from nnkit.ir import Array, Op, Trait, Type, Value, emit, find_op, register
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.forks import require_own_xla
 from nnkit.ops.tracing import from_jax_size
@@ -52,7 +52,7 @@ class UserOp:
             functools.update_wrapper(self, function)
         self.name, self.function, self.shape = name, function, shape
         doc = (function and inspect.getdoc(function)) or ""
-        register(Op(name, "user", doc, self._infer, self._kernel if function else None))
+        register(Op(name, "user", doc, self._infer, self._kernel if function else None, traits=Trait.USERS))
 
     def __call__(self, *arrays: Any, **attrs: Any) -> Any:
         if any(isinstance(array, Value) for array in arrays):  # inside a rule
@@ -61,7 +61,7 @@ class UserOp:
             raise InputError(f"The keywords of {self.name!r} are fixed attributes. Pass arrays by position.")
         if not any(isinstance(array, jax.core.Tracer) for array in arrays):
             return self.function(*arrays, **attrs)
-        call = Call(self, attrs)
+        call = BoundOp(self, attrs)
         try:
             results = _PRIMITIVE.bind(*map(jax.numpy.asarray, arrays), call=call)
         except ShapeError as error:
@@ -83,7 +83,7 @@ class UserOp:
     def _kernel(self, xp: Arrays, *arrays: Array, **attrs: Any) -> tuple[Array, ...]:
         require_own_xla()
         try:
-            return tuple(Call(self, attrs, xp).run(*arrays))
+            return tuple(BoundOp(self, attrs, xp).run(*arrays))
         except NNKitError as error:
             raise InputError(f"{error}.") from error
         except Exception as error:
@@ -92,7 +92,7 @@ class UserOp:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class BoundOp:
     """An op with its attributes, as a function from arrays to a list of arrays."""
 
     op: UserOp
@@ -144,20 +144,20 @@ def _arrays(result: Any) -> list[Array]:
     return [jax.numpy.asarray(leaf) for leaf in jax.tree.leaves(result)]
 
 
-def result_types(*avals: Any, call: Call) -> list[Any]:
+def result_types(*avals: Any, call: BoundOp) -> list[Any]:
     results = jax.eval_shape(call.run, *(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals))
     return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
 
 
-def _run(*arrays: Array, call: Call) -> list[Array]:
+def _run(*arrays: Array, call: BoundOp) -> list[Array]:
     return call.run(*arrays)
 
 
-def _differentiate(arrays: Any, tangents: Any, *, call: Call) -> Any:
+def _differentiate(arrays: Any, tangents: Any, *, call: BoundOp) -> Any:
     return jax.jvp(call.run, tuple(arrays), tuple(map(ad.instantiate_zeros, tangents)))
 
 
-def _batch(arrays: Any, axes: Any, *, call: Call) -> Any:
+def _batch(arrays: Any, axes: Any, *, call: BoundOp) -> Any:
     results = jax.vmap(call.run, tuple(axes))(*arrays)
     return results, [0] * len(results)
 

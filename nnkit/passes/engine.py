@@ -5,17 +5,15 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from nnkit.errors import GraphError, InputError, RuleError, suggest
 from nnkit.ir import OPS, Builder, Graph, Late, Node, Rewrite, Step, Value, find_op, is_late, map_leaves
 from nnkit.ir.ambient import contained
-from nnkit.ir.collector import collector_paused
-from nnkit.ir.editor import Editor
+from nnkit.ir.editor import Edit, Editor
 from nnkit.ir.history import Log
-from nnkit.ir.lowering import reserve_names
 from nnkit.passes.neighbourhood import Allowance, Neighbourhood
 from nnkit.passes.rule import USER, Declined, Rule
 from nnkit.passes.splice import Splice, heirs
@@ -26,26 +24,47 @@ _MOST_VISITS = 40
 _LONGEST_STEM = 200  # new nodes are named after old ones, and a long chain must not make names grow with it
 
 
-@collector_paused()
+Veto: TypeAlias = Callable[[Node, Sequence[Node], Sequence[Node]], str | None]
+"""Given a rewrite's root, the nodes that would go and those that would come: an objection, or None."""
+
+
+class Bounds(NamedTuple):
+    """What keeps rules away from some nodes, such as those that are pinned or on another backend."""
+
+    veto: Veto | None = None
+    admits: Callable[[Node], bool] = lambda root: True
+
+
+_UNBOUNDED = Bounds()
+
+
 @contained
-def run_rules(graph: Graph, rules: Sequence[Rule], strategy: str = "saturate") -> Graph:
+def run_rules(
+    graph: Graph, rules: Sequence[Rule], strategy: str = "saturate", bounds: Bounds = _UNBOUNDED
+) -> Graph:
     """`saturate` repeats the whole list while anything changes; `restart` goes back to its start at once."""
     if strategy not in STRATEGIES:
         raise InputError(f"There is no strategy {strategy!r}. {suggest(strategy, STRATEGIES)}")
     _check_ops(graph, rules)
     builder = Builder(graph.name)
     builder.facts = graph.facts()
-    reserve_names(builder, graph)
-    return _Engine(graph, rules, strategy, builder, Allowance()).run()
+    builder.reserve_names(graph)
+    return _Rewriter(graph, rules, strategy, bounds, builder, Allowance()).run()
 
 
-class _Engine:
+class _Rewriter:
     """One run on one graph. Each rule has a list of the nodes that it has yet to see, which edits refill."""
 
     def __init__(
-        self, graph: Graph, rules: Sequence[Rule], strategy: str, builder: Builder, allowance: Allowance
+        self,
+        graph: Graph,
+        rules: Sequence[Rule],
+        strategy: str,
+        bounds: Bounds,
+        builder: Builder,
+        allowance: Allowance,
     ) -> None:
-        self.rules, self.strategy, self.builder = rules, strategy, builder
+        self.rules, self.strategy, self.bounds, self.builder = rules, strategy, bounds, builder
         builder.facts.learning = False  # a rewrite may not demand more of the inputs
         self.editor = Editor(graph)
         self.view = Neighbourhood(self.editor, allowance)
@@ -90,7 +109,7 @@ class _Engine:
             waiting.clear()
             for name in names:
                 node = editor.nodes.get(name)  # it may be gone, or its name may have passed to another op
-                if node and (not rule.ops or node.op in rule.ops):
+                if node and (not rule.ops or node.op in rule.ops) and self.bounds.admits(node):
                     self.view.asker = index, name
                     self._try(rule, node)
             self._wake()
@@ -100,11 +119,8 @@ class _Engine:
         stop_if_asked()
         started, builder = time.perf_counter(), self.builder
         builder.nodes = []
-        builder.stem, builder.scope, builder.annotations = (
-            node.name[:_LONGEST_STEM],
-            node.scope,
-            node.annotations,
-        )
+        builder.stem = node.name[:_LONGEST_STEM]
+        builder.scope, builder.annotations = node.scope, node.annotations
         try:
             answer = rule.function(self.view, node)
         except Late:
@@ -119,22 +135,27 @@ class _Engine:
                 self.declined[node.name][rule.name] = "it returned None"
             return
         if type(answer) is not Declined:
-            splice = Splice(self.editor, builder, rule, node)
-            if (answer := splice.plan(answer)) is None:
-                return self._commit(rule.name, node, splice.replaced, splice.added, splice.forwarded, started)
-        self.declined[node.name][rule.name] = answer.reason
+            answer = Splice(self.editor, builder, rule, node).plan(answer)
+        if type(answer) is Edit and (objection := self._objection(node, answer)):
+            answer = Declined(objection)
+        if type(answer) is Declined:
+            self.declined[node.name][rule.name] = answer.reason
+        else:
+            self._commit(rule.name, node, answer, started)
 
-    def _commit(
-        self,
-        rule: str,
-        root: Node,
-        replaced: Iterable[str],
-        added: Sequence[Node],
-        forwarded: Mapping[str, Value],
-        started: float,
-    ) -> None:
+    def _objection(self, root: Node, edit: Edit) -> str | None:
+        """A node that only has its result renamed leaves and comes again, which is no matter for a veto."""
+        if self.bounds.veto is None:
+            return None
+        staying = {node.name for node in edit.leaving} & {node.name for node in edit.coming}
+        leaving, coming = (
+            [n for n in nodes if n.name not in staying] for nodes in (edit.leaving, edit.coming)
+        )
+        return self.bounds.veto(root, leaving, coming)
+
+    def _commit(self, rule: str, root: Node, edit: Edit, started: float) -> None:
         """Make an edit and log it."""
-        before, after = self.editor.edit(root.name, replaced, added, forwarded)
+        before, after = edit.leaving, self.editor.apply(edit)
         if after:
             names, after = [node.name for node in after], heirs(before, after, root)
             self.editor.relabel(names, after)
@@ -142,7 +163,7 @@ class _Engine:
                 self.declined[node.name] = {}  # those reasons were about its namesake
         seconds, index = time.perf_counter() - started, len(self.log.rewrites)
         self.log.rewrites.append(
-            Rewrite(rule, root.name, tuple(before), tuple(after), forwarded, seconds, self.log, index)
+            Rewrite(rule, root.name, tuple(before), tuple(after), edit.forwarded, seconds, self.log, index)
         )
         if len(after) >= len(before):
             self._catch_cycle(root)
@@ -203,9 +224,9 @@ class _Engine:
             if not isinstance(leaf, Graph):
                 return leaf
             builder = Builder(leaf.name, self.builder)
-            for constraint in leaf.requirements:
+            for constraint in leaf.raw_constraints:
                 builder.facts.assume(constraint)
-            inner = _Engine(leaf, self.rules, self.strategy, builder, self.view.allowance)
+            inner = _Rewriter(leaf, self.rules, self.strategy, self.bounds, builder, self.view.allowance)
             result = inner.run()
             for name, reasons in inner.declined.items():
                 self.declined.setdefault(name, reasons)
@@ -216,7 +237,9 @@ class _Engine:
                 attrs = {key: map_leaves(attribute, rewritten) for key, attribute in node.attrs.items()}
                 new = dataclasses.replace(node, attrs=attrs)
                 if new.subgraphs != node.subgraphs:
-                    self._commit("rewrite_subgraphs", node, [name], [new], {}, started)
+                    self._commit(
+                        "rewrite_subgraphs", node, self.editor.plan(name, [name], [new], {}), started
+                    )
         self._wake()
         self._close_step("rewrite_subgraphs", started, first)
 

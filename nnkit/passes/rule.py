@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from nnkit.drawable import Drawable
 from nnkit.errors import InputError
-from nnkit.ir import Drawable, Value
+from nnkit.ir import Value
 
 
 class Declined:

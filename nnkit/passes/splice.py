@@ -8,7 +8,7 @@ from typing import Any
 
 from nnkit.errors import RuleError
 from nnkit.ir import Builder, Node, Value
-from nnkit.ir.editor import Editor
+from nnkit.ir.editor import Edit, Editor
 from nnkit.passes.rule import USER, Declined, Rule
 from nnkit.shapes import same_shape
 
@@ -34,7 +34,7 @@ class Splice:
     def added(self) -> list[Node]:
         return self.builder.nodes
 
-    def plan(self, answer: Any) -> Declined | None:
+    def plan(self, answer: Any) -> Edit | Declined:
         """Work the edit out, or say why the answer cannot be used. The graph is not touched."""
         swaps = self._swaps(answer)
         if not swaps and not self.editor.is_dead(self.root):
@@ -52,7 +52,7 @@ class Splice:
             if (declined := self._place(old, new, new.name in made)) is not None:
                 return declined
         self.builder.rename(0, self._renamed)
-        return None
+        return self.editor.plan(self.root.name, self.replaced, self.added, self.forwarded)
 
     def _swaps(self, answer: Any) -> dict[Value, Value]:
         outputs = self.root.outputs

@@ -1,10 +1,11 @@
 """From a graph to a program: placement, stages, transfers, memory plans, executors and profiles."""
 
 from nnkit.backends.registry import available_backends
-from nnkit.runtime.compiler import SCHEDULERS, compile
+from nnkit.runtime.compiler import compile_graph
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.executors import EXECUTORS
 from nnkit.runtime.memory import Arena, Block, MemoryPlan
+from nnkit.runtime.options import SCHEDULERS, Options
 from nnkit.runtime.placement import Placement, Placements
 from nnkit.runtime.planners import PLANNERS
 from nnkit.runtime.profile import Event, NodeTime, Profile

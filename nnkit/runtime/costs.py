@@ -8,11 +8,12 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 
+from nnkit.drawable import Drawable
 from nnkit.errors import FormatError, InputError
 from nnkit.formats.files import as_path, replacing
-from nnkit.ir import Drawable, Node, Value, dtype_name
+from nnkit.ir import Node, Value, dtype_name
 from nnkit.ir.cost import flops
-from nnkit.runtime.feeds import GUESSED_SIZE
+from nnkit.runtime.examples import GUESSED_SIZE
 from nnkit.shapes import Size, evaluate, symbols_of
 
 FORMAT, VERSION = "nnkit costs", 1

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, InputError
-from nnkit.ir import Drawable, Node
+from nnkit.ir import Node
 from nnkit.loops import Schedule
-from nnkit.runtime.engine import Engine
+from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.placement import Placements
 
 if TYPE_CHECKING:
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 class Kernels(Drawable):
     """In the order in which they run. The name of any node in a kernel finds it."""
 
-    def __init__(self, engine: Engine, placement: Placements) -> None:
-        self.graph, self.placement = engine.graph, placement
-        self.stages = list(_stages(task.runner for task in engine.tasks))
+    def __init__(self, dispatcher: Dispatcher, placement: Placements) -> None:
+        self.graph, self.placement = dispatcher.graph, placement
+        self.stages = list(_stages(task.runner for task in dispatcher.tasks))
 
     def __iter__(self) -> Iterator[Kernel]:
         return (kernel for stage in self.stages for kernel in stage.kernels)

@@ -17,8 +17,9 @@ from nnkit.errors import NNKitError
 from nnkit.ir import Graph, Node
 from nnkit.ops import needs_host
 from nnkit.runtime.costs import Costs, copy_kind, kind, number, work
-from nnkit.runtime.engine import Engine
-from nnkit.runtime.feeds import accept, generate
+from nnkit.runtime.dispatcher import Dispatcher
+from nnkit.runtime.examples import generate
+from nnkit.runtime.feeds import accept
 from nnkit.runtime.heft import Choice, Forecast, favouring
 from nnkit.runtime.profile import time_tasks
 from nnkit.shapes import symbol
@@ -38,7 +39,7 @@ class Bench:
         graph: Graph,
         sizes: Mapping[str, int],
         backends: Mapping[str, Backend],
-        build: Callable[[Graph, Choice], Engine],
+        build: Callable[[Graph, Choice], Dispatcher],
     ) -> None:
         self.graph, self.sizes, self.backends, self.build = graph, dict(sizes), backends, build
 
@@ -102,15 +103,15 @@ class Bench:
         """The time of a call, and each backend's time in one. Zeros if the graph refuses made-up inputs."""
         busy: dict[str, float] = {}
         try:
-            engine = self.build(graph, choice)
+            dispatcher = self.build(graph, choice)
             arrays = accept(graph, generate(graph, {name: sizes[name] for name in graph.symbols}))
-            seconds = _typical(lambda: engine.run(arrays, 0))
+            seconds = _typical(lambda: dispatcher.run(arrays, 0))
         except NNKitError:
             return 0.0, busy
-        self.sizes = {**engine.last_sizes, **self.sizes}
-        for task, _, duration in min((time_tasks(engine, arrays, 0) for _ in range(2)), key=lambda r: r[0])[
-            1
-        ]:
+        self.sizes = {**dispatcher.last_sizes, **self.sizes}
+        for task, _, duration in min(
+            (time_tasks(dispatcher, arrays, 0) for _ in range(2)), key=lambda r: r[0]
+        )[1]:
             busy[task.backend] = busy.get(task.backend, 0) + duration
         return seconds, busy
 

@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from nnkit.backends import Backend
+from nnkit.drawable import Drawable
 from nnkit.errors import LimitError
-from nnkit.ir import Drawable, DType, Graph, Value
+from nnkit.ir import DType, Graph, Value
 from nnkit.runtime.executors import horizons
 from nnkit.runtime.planners import Claim, lower_bound, plan
 from nnkit.runtime.stages import Task

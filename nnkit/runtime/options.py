@@ -1,81 +1,83 @@
-"""The options of `nk.compile`, checked, with the backends that they name."""
+"""The options of `nk.compile`, as one object that is valid once it exists."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nnkit.backends import Backend
-from nnkit.backends.registry import find_backend
-from nnkit.backends.uploads import Uploads
 from nnkit.errors import InputError, suggest
-from nnkit.ir import Graph, Node, Op
-from nnkit.passes import Rule
+from nnkit.passes.engine import STRATEGIES
 from nnkit.runtime.costs import Costs
-from nnkit.runtime.pins import Key
-from nnkit.runtime.transfers import Transfer
+from nnkit.runtime.executors import EXECUTORS
+from nnkit.runtime.planners import PLANNERS
+
+SCHEDULERS = ("manual", "heft")
+MOST_THREADS = 1024
 
 
-@dataclass(frozen=True)
+def _one_of(choices: Iterable[str], default: str) -> Any:
+    return field(default=default, metadata={"choices": list(choices)})
+
+
+def _of_type(kinds: Any, wanted: str, default: Any = None, within: range | None = None) -> Any:
+    return field(default=default, metadata={"kinds": kinds, "wanted": wanted, "within": within})
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    backends: Mapping[str, Backend]  # those of the list, then those that only pins name
-    order: tuple[str, ...]
-    pins: Mapping[Key, str]
-    rules: Sequence[Rule]
-    strategy: str
-    target_rules: Mapping[str, Sequence[Rule]]  # by backend
-    kept_values: frozenset[str]  # no rewrite may remove these, because `shard=` names them
-    scheduler: str
-    costs: Costs | None
-    sizes: Mapping[str, int]
-    expected_sizes: Callable[[], Mapping[str, int]]
-    executor: str
-    planner: str
-    exact: bool
-    precision: str
-    jit_after: int
-    ops: Mapping[str, Op]
-    uploads: Uploads = field(default_factory=Uploads)
+    """Those without a check here name rules, nodes or sizes, and are checked against the graph."""
+
+    backend: str | Backend | Sequence[str | Backend] | None = None
+    optimize: bool = _of_type(bool, "True or False (passes= chooses the passes)", True)
+    passes: Any = None
+    skip: Iterable[Any] = ()
+    strategy: str = _one_of(STRATEGIES, "saturate")
+    pin: Mapping[Any, str | Backend] | None = _of_type(Mapping | None, "a dict by name")
+    scheduler: str = _one_of(SCHEDULERS, "manual")
+    costs: Costs | str | os.PathLike[str] | None = _of_type(
+        Costs | str | os.PathLike | None, "program.costs or the path of a saved table"
+    )
+    sizes: Mapping[str, int] | None = _of_type(Mapping | None, "a dict by symbol")
+    executor: str = _one_of(EXECUTORS, "linear")
+    planner: str = _one_of(PLANNERS, "wic")
+    exact: bool = True
+    precision: str = _one_of(("float32", "tf32", "bfloat16"), "float32")
+    tune: bool | str | os.PathLike[str] = _of_type(
+        bool | str | os.PathLike, "True or the path of a cache", False
+    )
+    jit_after: int | None = _of_type(int | None, "a number of calls, such as 2", within=range(2**63))
+    mesh: Any = None
+    shard: Mapping[str, Any] | None = _of_type(Mapping | None, "a dict by name")
+    threads: int | None = _of_type(
+        int | None, f"a whole number from 1 to {MOST_THREADS}", within=range(1, MOST_THREADS + 1)
+    )
+    schedules: Mapping[Any, Any] | None = _of_type(Mapping | None, "a dict by node name")
+    unfused: bool | Iterable[Any] = ()
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            _check(option.name, getattr(self, option.name), **option.metadata)
+        if not self.optimize and (self.passes is not None or self.tune):
+            raise InputError("passes= and tune= work through rewrites, so they need optimize=True.")
+        if self.shard and self.mesh is None:
+            raise InputError('shard= needs a mesh to name axes of. Add one, such as mesh={"data": 4}.')
+        if isinstance(self.backend, list | tuple) and not self.backend:
+            raise InputError('backend= is empty. Name at least one, such as "xla".')
 
 
-def require_choice(option: str, choice: object, choices: Iterable[str]) -> None:
-    if choice not in list(choices):
-        raise InputError(f"There is no {option} {choice!r}. {suggest(choice, choices)}")
-
-
-def resolve_backends(
-    graph: Graph, backend: Any, pin: Any, mesh: Any, shard: Any, threads: int | None
-) -> tuple[dict[str, Backend], tuple[str, ...], dict[Key, str]]:
-    """The backends by name, the order of the list, and the name of each pin's backend."""
-    backends: dict[str, Backend] = {}
-    for option, given in (("pin", pin), ("shard", shard)):
-        if not isinstance(given, Mapping):
-            raise InputError(f"{option}= must be a dict by name, not {type(given).__name__}.")
-    if mesh is not None:
-        from nnkit.backends.xla.sharded import ShardedXLA
-
-        backends["xla"] = ShardedXLA(graph, mesh, shard)
-    elif shard:
-        raise InputError('shard= needs a mesh to name axes of. Add one, such as mesh={"data": 4}.')
-    listed = list(backend) if isinstance(backend, list | tuple) else [backend]
-    if not listed:
-        raise InputError('backend= is empty. Name at least one, such as "xla".')
-
-    def name_of(wanted: Any) -> str:
-        if isinstance(wanted, str) and wanted in backends:
-            return wanted
-        found = find_backend(wanted, tuple(backends), threads)
-        if backends.setdefault(found.name, found) is not found and wanted in listed:
-            raise InputError(f"Two backends are called {found.name!r}. Give each its own name.")
-        return found.name
-
-    order = tuple(dict.fromkeys(map(name_of, listed)))
-    pins = {
-        key if isinstance(key, Node) else str(key): name_of(to)
-        for key, to in pin.items()
-        if not (isinstance(key, Node) and key.annotation(Transfer) is not None)  # copies place themselves
-    }
-    if mesh is not None and "xla" not in (*order, *pins.values()):
-        raise InputError(f'mesh= is for the backend "xla", which is not among {list(order)}. Add it.')
-    return backends, order, pins
+def _check(
+    name: str,
+    given: Any,
+    choices: Sequence[str] = (),
+    kinds: Any = object,
+    wanted: str = "",
+    within: range | None = None,
+) -> None:
+    if choices and given not in choices:
+        raise InputError(f"There is no {name} {given!r}. {suggest(given, choices)}")
+    is_outside = within and given is not None and (type(given) is not int or given not in within)
+    if not isinstance(given, kinds) or is_outside:
+        raise InputError(f"{name}= must be {wanted}, not {given!r:.60}.")

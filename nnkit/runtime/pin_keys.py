@@ -7,15 +7,15 @@ A pin takes hold in the graph that its key comes from, and no rewrite before tha
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from nnkit.errors import InputError, UnsupportedError, suggest
 from nnkit.ir import OPS, Graph, Node, map_leaves
 from nnkit.runtime.pins import Key, Pin, UnknownPins, scopes
 from nnkit.runtime.placement import Candidates
+
+Grouping: TypeAlias = Callable[[Graph], Mapping[str, Sequence[Node]]]
 
 
 class PinKeys:
@@ -42,7 +42,7 @@ class PinKeys:
         self.graphs.append(graph)
         return graph
 
-    def mark_the_rest(self, graph: Graph, with_groups: bool) -> None:
+    def mark_the_rest(self, graph: Graph, grouping: Grouping | None) -> None:
         """The keys that are left come from the graph that runs, or from inside control flow."""
         self.graphs.append(graph)
         inside: dict[tuple[str, str], tuple[Key, str]] = {}  # by holder and inner node
@@ -54,10 +54,10 @@ class PinKeys:
                     inside[holder.name, node.name] = key, self.pins.backends[key]
         for (name, _), (key, backend) in inside.items():
             self._mark_holder(name, key, backend)
-        if with_groups:
-            self._mark_groups(graph)
+        if grouping:
+            self._mark_groups(graph, grouping)
 
-    def refuse_unknown(self, final: Graph) -> None:
+    def refuse_unknown(self, final: Graph, grouping: Grouping) -> None:
         self.graphs.append(final)
         if not (keys := [key for key in self._open(self.pins.backends) if not _has(final, key)]):
             return
@@ -69,7 +69,7 @@ class PinKeys:
                 keys,
             )
         nodes = [node for graph in self.graphs for node in graph.walk()]
-        known = [*(name for n in nodes for name in (n.op, n.name, *scopes(n))), *_groups(final)]
+        known = [*(name for n in nodes for name in (n.op, n.name, *scopes(n))), *grouping(final)]
         raise UnknownPins(
             f"Cannot pin {key!r}: {model!r} has no node, op, scope or group of that name. "
             f"{suggest(key, dict.fromkeys(known))}",
@@ -178,10 +178,10 @@ class PinKeys:
             )
         self.found.add(key)
 
-    def _mark_groups(self, graph: Graph) -> None:
+    def _mark_groups(self, graph: Graph, grouping: Grouping) -> None:
         """A box of the picture stands for its nodes. An inner box wins over the one around it."""
         names = [key for key in self._open(self.pins.backends) if isinstance(key, str)]
-        groups = _groups(graph) if names else {}
+        groups = grouping(graph) if names else {}
         holders = {inner: n for n in graph.nodes for body in n.subgraphs for inner in body.walk()}
         for name in sorted((name for name in names if name in groups), key=lambda name: len(groups[name])):
             # Variants of the program have other groups, so they are given the nodes.
@@ -195,14 +195,6 @@ class PinKeys:
                     self.pins.nodes[node.name] = Pin(backend, f"pinned by its group {name!r}")
                 self.pins.backends[node] = backend
                 self.found.add(node)
-
-
-def _groups(graph: Graph) -> dict[str, list[Node]]:
-    """The boxes of the graph's picture, which only `view` knows."""
-    if find_spec("graphviz") is None:  # running needs no pictures, and a misspelt key must still be named
-        return {}
-    parts = import_module("nnkit.view.outline").Outline(graph).parts
-    return {part.name: part.own_nodes for part in parts[1:] if hasattr(part, "children") and part.own_nodes}
 
 
 def _has(graph: Graph, name: Key) -> bool:

@@ -46,7 +46,7 @@ class Pins:
         """A pinned node stays in the graph. A rewrite may only put a node of the same op in its place."""
         for node in taken:
             if node.name in self.nodes:
-                if node is not root or not added or added[-1].op != node.op:
+                if node is not root or all(new.op != node.op for new in added):
                     return f"{node.name!r} is pinned"
             elif node.op in self.backends and all(new.op != node.op for new in added):
                 return f"the op {node.op} of {node.name!r} is pinned"

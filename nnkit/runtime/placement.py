@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nnkit.backends import Context
+from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, InputError, UnsupportedError, suggest
-from nnkit.ir import Drawable, Graph, Node
+from nnkit.ir import Graph, Node
 from nnkit.ops import needs_host
 from nnkit.runtime.pins import Pins
 
@@ -79,6 +80,11 @@ class Candidates:
 
     def __init__(self, contexts: Mapping[str, Context], order: Sequence[str], pins: Pins) -> None:
         self.contexts, self.order, self.pins = contexts, tuple(order), pins
+
+    def consider(self, graph: Graph) -> None:
+        """Show the backends the graph whose nodes they will be asked about."""
+        for context in self.contexts.values():
+            context.graph = graph
 
     def refusal(self, backend: str, node: Node) -> str | None:
         """Why a backend cannot run a node, or None if it can."""

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkit.drawable import Drawable
 from nnkit.formats.files import replacing
-from nnkit.ir import Array, Drawable, Graph, Node
+from nnkit.ir import Array, Graph, Node
 from nnkit.ir.cost import flops
 from nnkit.ir.expansions import expansions
 from nnkit.runtime.costs import moved_bytes, number, work
-from nnkit.runtime.engine import Engine
+from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.stages import Stage, Task
 
 
@@ -156,7 +157,7 @@ def slowest(profile: Profile, most: int = 10) -> list[NodeTime]:
 
 
 def time_tasks(
-    engine: Engine, arrays: Sequence[Array], seed: int | None, kernel_times: list[Any] | None = None
+    dispatcher: Dispatcher, arrays: Sequence[Array], seed: int | None, kernel_times: list[Any] | None = None
 ) -> tuple[float, list[tuple[Task, float, float]]]:
     """The time of one call, and each task with its start and duration."""
     spans = []
@@ -164,11 +165,11 @@ def time_tasks(
     def watch(task: Task, run: Callable[[Task], None]) -> None:
         begun = time.perf_counter()
         run(task)
-        engine.backends[task.backend].wait()
+        dispatcher.backends[task.backend].wait()
         spans.append((task, begun - started, time.perf_counter() - begun))
 
     started = time.perf_counter()
-    engine.run(arrays, seed, watch, kernel_times)
+    dispatcher.run(arrays, seed, watch, kernel_times)
     seconds = time.perf_counter() - started
     if kernel_times:
         kernel_times[:] = [(kernel, start - started, duration) for kernel, start, duration in kernel_times]
@@ -190,17 +191,17 @@ def event(
 
 
 def profile(
-    engine: Engine,
+    dispatcher: Dispatcher,
     stages: Mapping[Task, Stage],
     arrays: Sequence[Array],
     runs: int,
     predict: Callable[[Mapping[str, int]], tuple[Event, ...]],
 ) -> Profile:
     """The run of median length, after one that compiles and warms up."""
-    engine.run(arrays, 0)
-    timed = sorted((_timed_call(engine, arrays) for _ in range(runs)), key=lambda call: call[0])
+    dispatcher.run(arrays, 0)
+    timed = sorted((_timed_call(dispatcher, arrays) for _ in range(runs)), key=lambda call: call[0])
     seconds, spans = timed[runs // 2]
-    sizes, events = dict(engine.last_sizes), []
+    sizes, events = dict(dispatcher.last_sizes), []
     nodes: dict[str, NodeTime] = {}
     kernels: dict[str, KernelTime] = {}
     samples: dict[Any, list[float]] = {}
@@ -223,20 +224,20 @@ def profile(
             figures = number(flops(node), sizes), moved_bytes(node, sizes), not kernel and len(shares) > 1
             before = nodes[node.name].seconds if node.name in nodes else 0
             nodes[node.name] = NodeTime(node.name, node.op, task.backend, before + share * per_work, *figures)
-    for task in engine.tasks:
+    for task in dispatcher.tasks:
         for node in task.piece.nodes:  # a view that nothing reads is in no kernel
             nodes.setdefault(node.name, NodeTime(node.name, node.op, task.backend, 0.0, 0, 0, False))
     measure = next((task.runner.backend.roof for task, kernel, *_ in spans if kernel), None)  # type: ignore[attr-defined]
-    return Profile(engine.graph, seconds, sizes, tuple(events), nodes, predict(sizes), kernels, measure)
+    return Profile(dispatcher.graph, seconds, sizes, tuple(events), nodes, predict(sizes), kernels, measure)
 
 
 def _timed_call(
-    engine: Engine, arrays: Sequence[Array]
+    dispatcher: Dispatcher, arrays: Sequence[Array]
 ) -> tuple[float, list[tuple[Task, Any, float, float]]]:
     """As `time_tasks`, but with the kernels of a native stage in its place."""
     spans: list[tuple[Task, Any, float, float]] = []
     kernel_times: list[Any] = []
-    seconds, tasks = time_tasks(engine, arrays, 0, kernel_times)
+    seconds, tasks = time_tasks(dispatcher, arrays, 0, kernel_times)
     homes = {kernel: task for task, *_ in tasks for kernel in getattr(task.runner, "kernels", ())}
     spans += [(homes[k], k, start, duration) for k, start, duration in kernel_times if k in homes]
     split = {task for task, *_ in spans}

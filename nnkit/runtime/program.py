@@ -12,12 +12,14 @@ import numpy as np
 from nnkit.backends import Context
 from nnkit.backends.function import NodeRunner
 from nnkit.backends.recent import Recent
+from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, InputError, suggest
-from nnkit.ir import Array, Drawable, Graph, Node, Value
+from nnkit.ir import Array, Graph, Node, Value
 from nnkit.ir.cut import cut
+from nnkit.runtime import examples
 from nnkit.runtime import feeds as feeding
 from nnkit.runtime.costs import Costs
-from nnkit.runtime.engine import Engine
+from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.kernels import Kernels
 from nnkit.runtime.memory import MemoryPlan, with_kernels
 from nnkit.runtime.placement import Placements
@@ -40,16 +42,16 @@ class Program(Drawable):
     contexts: Mapping[str, Context]
     """By backend: its nodes, the shapes that it fixed, and the constants that it has set up so far."""
     costs: Costs | None
-    _engine: Engine
+    _dispatcher: Dispatcher
     _example_sizes: Mapping[str, int]
     _predict: Callable[[Mapping[str, int]], tuple[Event, ...]]
-    _recompile: Callable[[Graph, bool], Engine]
+    _recompile: Callable[[Graph, bool], Dispatcher]
     tuning: Tuning | None = None
     """With `tune=True`: the time of each way to run each layer."""
-    _variants: Recent[Engine] = dataclasses.field(default_factory=lambda: Recent(4))
+    _variants: Recent[Dispatcher] = dataclasses.field(default_factory=lambda: Recent(4))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results = self._engine.run(feeding.from_call(self.graph, args, kwargs))
+        results = self._dispatcher.run(feeding.from_call(self.graph, args, kwargs))
         if self.graph.signature is not None:
             return self.graph.signature.unflatten(results)
         return results[0] if len(results) == 1 else tuple(results)
@@ -66,20 +68,20 @@ class Program(Drawable):
         arrays, seed = feeding.from_names(self.graph, feeds), None if seed is None else int(seed)
         usual = [value.name for value in self.graph.outputs]
         if outputs is None:
-            return dict(zip(usual, self._engine.run(arrays, seed), strict=True))
+            return dict(zip(usual, self._dispatcher.run(arrays, seed), strict=True))
         names = list(dict.fromkeys(map(str, [outputs] if isinstance(outputs, str | Value) else outputs)))
         found: dict[str, Array] = {}
-        for engine in [self._engine] if set(names) <= set(usual) else self._engines_for(names):
-            found.update(zip(map(str, engine.graph.outputs), engine.run(arrays, seed), strict=True))
+        for dispatcher in [self._dispatcher] if set(names) <= set(usual) else self._dispatchers_for(names):
+            found.update(zip(map(str, dispatcher.graph.outputs), dispatcher.run(arrays, seed), strict=True))
         return {name: found[name] for name in names}
 
     def profile(self, feeds: Mapping[str, Any] | None = None, runs: int = 3) -> Profile:
         """Time each stage and node, on these feeds or on generated ones."""
         if not isinstance(runs, int) or runs < 1:
             raise InputError(f"runs= must be a whole number from 1 up, not {runs!r}.")
-        feeds = feeding.generate(self.graph, self._input_sizes()) if feeds is None else feeds
+        feeds = examples.generate(self.graph, self._input_sizes()) if feeds is None else feeds
         return profile(
-            self._engine, self._stage_of, feeding.from_names(self.graph, feeds), runs, self._predict
+            self._dispatcher, self._stage_of, feeding.from_names(self.graph, feeds), runs, self._predict
         )
 
     @property
@@ -93,7 +95,7 @@ class Program(Drawable):
     @cached_property
     def kernels(self) -> Kernels:
         """The native backend's nests of loops."""
-        return Kernels(self._engine, self.placement)
+        return Kernels(self._dispatcher, self.placement)
 
     @property
     def memory(self) -> MemoryPlan:
@@ -101,9 +103,11 @@ class Program(Drawable):
         return self.memory_at()
 
     def memory_at(self, /, **sizes: int) -> MemoryPlan:
-        known, engine = self._sizes(sizes), self._engine
-        steps, arenas = with_kernels(engine.tasks, engine.arenas(known), known)
-        return MemoryPlan(engine.planner, known, steps, arenas, partial(self._ask_stages, "memory", known))
+        known, dispatcher = self._sizes(sizes), self._dispatcher
+        steps, arenas = with_kernels(dispatcher.tasks, dispatcher.arenas(known), known)
+        return MemoryPlan(
+            dispatcher.planner, known, steps, arenas, partial(self._ask_stages, "memory", known)
+        )
 
     @cached_property
     def shardings(self) -> Mapping[str, str]:
@@ -116,7 +120,7 @@ class Program(Drawable):
         if node in self.kernels:
             return self.kernels[node].source
         name = self.placement[node].node
-        task = next(task for task in self._engine.tasks if any(n.name == name for n in task.piece.nodes))
+        task = next(task for task in self._dispatcher.tasks if any(n.name == name for n in task.piece.nodes))
         if hasattr(task.runner, "lowered"):
             return self._stage_of[task].stablehlo(**sizes)
         if isinstance(task.runner, NodeRunner):
@@ -131,22 +135,22 @@ class Program(Drawable):
     @cached_property
     def _stage_of(self) -> Mapping[Task, Stage]:
         return group_stages(
-            self.graph, self._engine.tasks, partial(_sizes, self._engine, self._example_sizes)
+            self.graph, self._dispatcher.tasks, partial(_sizes, self._dispatcher, self._example_sizes)
         )
 
     def _ask_stages(self, question: str, sizes: Mapping[str, int] | None) -> dict[str, Any]:
-        tasks = [task for task in self._engine.tasks if task.jitted and hasattr(task.runner, question)]
+        tasks = [task for task in self._dispatcher.tasks if task.jitted and hasattr(task.runner, question)]
         return {
             t.name: getattr(t.runner, question)(self._sizes({}) if sizes is None else sizes) for t in tasks
         }
 
     def _sizes(self, given: Mapping[str, int]) -> dict[str, int]:
-        return _sizes(self._engine, self._example_sizes, given)
+        return _sizes(self._dispatcher, self._example_sizes, given)
 
     def _input_sizes(self) -> dict[str, int]:
         return {name: size for name, size in self._sizes({}).items() if name in self.graph.symbols}
 
-    def _engines_for(self, names: Sequence[str]) -> list[Engine]:
+    def _dispatchers_for(self, names: Sequence[str]) -> list[Dispatcher]:
         """Variants that return these values: of the graph as given, or else of the rewritten one."""
         given = tuple(name for name in names if name in self.source_graph)
         later = tuple(name for name in names if name not in self.source_graph)
@@ -155,7 +159,7 @@ class Program(Drawable):
                 known = {**self.source_graph.values, **self.graph.values}
                 raise GraphError(f"{self.graph.name!r} has no value {name!r}. {suggest(name, known)}")
 
-        def variant(graph: Graph, outputs: tuple[str, ...]) -> Engine:
+        def variant(graph: Graph, outputs: tuple[str, ...]) -> Dispatcher:
             piece = cut(graph, [value.name for value in graph.inputs], outputs)
             return self._recompile(piece, graph is self.source_graph)
 
@@ -163,9 +167,9 @@ class Program(Drawable):
         return [self._variants.fetch(ends, partial(variant, graph, ends)) for graph, ends in wanted if ends]
 
 
-def _sizes(engine: Engine, example: Mapping[str, int], given: Mapping[str, int]) -> dict[str, int]:
+def _sizes(dispatcher: Dispatcher, example: Mapping[str, int], given: Mapping[str, int]) -> dict[str, int]:
     """Sizes to show things at: those given, else the last call's, else the example's."""
-    graph, usual = engine.graph, {**example, **engine.last_sizes}
+    graph, usual = dispatcher.graph, {**example, **dispatcher.last_sizes}
     of_inputs = {name: size for name, size in {**usual, **given}.items() if name not in graph.data_symbols}
-    of_data = {name: given.get(name, usual.get(name, feeding.GUESSED_SIZE)) for name in graph.data_symbols}
-    return {**feeding.example_sizes(graph, of_inputs), **of_data}
+    of_data = {name: given.get(name, usual.get(name, examples.GUESSED_SIZE)) for name in graph.data_symbols}
+    return {**examples.example_sizes(graph, of_inputs), **of_data}

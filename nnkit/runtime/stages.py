@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from nnkit.backends import Context, Runner
 from nnkit.backends.pieces import piece_of
+from nnkit.drawable import Drawable
 from nnkit.errors import UnsupportedError
-from nnkit.ir import Drawable, Graph, Node, Value
+from nnkit.ir import Graph, Node, Value
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.transfers import CopyRunner, Transfer
 

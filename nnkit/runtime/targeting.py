@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from nnkit.backends.numpy import with_subgraphs
 from nnkit.ir import Graph, Node
-from nnkit.passes import Rule, run_rules
-from nnkit.runtime.fence import Judge, fenced
+from nnkit.passes import Bounds, Rule, Veto, run_rules
 from nnkit.runtime.placement import Candidates, Placement
 
 
@@ -16,7 +15,7 @@ def retarget(
     graph: Graph,
     placed: Mapping[str, Placement],
     rules: Mapping[str, Sequence[Rule]],
-    guard: Judge | None = None,
+    veto: Veto | None = None,
 ) -> tuple[Graph, dict[str, Placement]]:
     """The rewritten graph, and for each of its nodes the placement of the node that it comes from."""
     owners = {inner.name: placed[node.name] for node in graph.nodes for inner in with_subgraphs(node)}
@@ -24,7 +23,7 @@ def retarget(
     used = dict.fromkeys(placement.backend for placement in placed.values())
     for backend in used:
         if rules[backend]:
-            graph = run_rules(graph, [_within(backend, owners, rule, guard) for rule in rules[backend]])
+            graph = run_rules(graph, rules[backend], bounds=_within(backend, owners, veto))
     return graph, owners
 
 
@@ -48,7 +47,7 @@ def settle(graph: Graph, owners: Mapping[str, Placement], candidates: Candidates
     return {node.name: with_remark(node, settled(node)) for node in graph.nodes}
 
 
-def _within(backend: str, owners: dict[str, Placement], rule: Rule, guard: Judge | None) -> Rule:
+def _within(backend: str, owners: dict[str, Placement], veto: Veto | None) -> Bounds:
     def is_ours(node: Node) -> bool:
         return node.name not in owners or owners[node.name].backend == backend
 
@@ -57,9 +56,9 @@ def _within(backend: str, owners: dict[str, Placement], rule: Rule, guard: Judge
             # Two backends' changes of layout may cancel at their border.
             if not is_ours(node) and (node.op != "transpose" or owners[node.name].pinned):
                 return f"{node.name!r} runs on {owners[node.name].backend}"
-        objection = guard(root, taken, added) if guard else None
+        objection = veto(root, taken, added) if veto else None
         if not objection and root.name in owners:
             owners.update(dict.fromkeys((node.name for node in added), owners[root.name]))
         return objection
 
-    return fenced(rule, judge, is_ours)
+    return Bounds(judge, is_ours)

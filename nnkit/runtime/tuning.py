@@ -16,14 +16,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from nnkit.drawable import Drawable
 from nnkit.errors import FormatError
 from nnkit.formats.files import as_path, replacing
-from nnkit.ir import Builder, Drawable, Graph, Node, Type, emit, map_leaves
+from nnkit.ir import Builder, Graph, Node, Type, emit, map_leaves
 from nnkit.ir.ambient import contained
 from nnkit.ir.printer import attribute_text
 from nnkit.passes import Declined, Neighbourhood, Rule, presets, run_rules
 from nnkit.passes.target import METHODS
-from nnkit.runtime.feeds import GUESSED_SIZE, generate
+from nnkit.runtime.examples import GUESSED_SIZE, generate
 from nnkit.shapes import Dim, evaluate
 from nnkit.shapes.legal import broken
 
@@ -34,7 +35,7 @@ _MARGIN = 0.95  # a way must win by more than the noise to replace the usual one
 
 
 @dataclass(frozen=True)
-class Trial:
+class Race:
     """The seconds that each way took on one kind of layer, with the usual way first."""
 
     layer: str
@@ -50,7 +51,7 @@ class Trial:
 class Tuning(Drawable):
     """What tuning found for one program: one of `rows` per kind of layer."""
 
-    rows: tuple[Trial, ...]
+    rows: tuple[Race, ...]
 
     def __repr__(self) -> str:
         lines = []
@@ -71,7 +72,7 @@ class Tuner:
         self.sizes, self.build = sizes, build
         self.machine = f"{platform.node()}, {os.cpu_count()} cores, jaxlib {version('jaxlib')}"
         self.known = read_cache(self.path).get(self.machine, {})
-        self.trials: dict[str, Trial] = {}
+        self.trials: dict[str, Race] = {}
 
     def steer(self, rules: Sequence[Rule]) -> list[Rule]:
         methods = [rule for rule in rules if rule in METHODS]
@@ -93,7 +94,7 @@ class Tuner:
         from nnkit.backends.native import search
 
         sizes = {name: self.sizes.get(name, GUESSED_SIZE) for name in stage.context.graph.mentioned_symbols}
-        if broken(stage.context.graph.requirements, sizes):  # guessed sizes from data may not go together
+        if broken(stage.context.graph.raw_constraints, sizes):  # guessed sizes from data may not go together
             return
         for index, kernel in enumerate(stage.kernels):
             if (
@@ -120,7 +121,7 @@ class Tuner:
                 temporary.write_text(json.dumps(saved, indent=1), encoding="utf-8")
         return Tuning(tuple(trial for trial in self.trials.values() if len(trial.seconds) > 1))
 
-    def _trial(self, node: Node, methods: Sequence[Rule]) -> Trial:
+    def _trial(self, node: Node, methods: Sequence[Rule]) -> Race:
         alone = self._alone(node)
         attrs = (f"{key}={attribute_text(value)}" for key, value in sorted(alone.nodes[0].attrs.items()))
         layer = f"{node.op}({', '.join([*(str(v.type) for v in alone.nodes[0].inputs), *attrs])})"
@@ -129,13 +130,13 @@ class Tuner:
         ways, feeds = _ways(alone, methods), generate(alone)
         return self._race(layer, list(ways), lambda way: partial(self.build(ways[way]).run, feeds))
 
-    def _race(self, layer: str, ways: Sequence[str], prepare: Callable[[str], Callable[[], object]]) -> Trial:
+    def _race(self, layer: str, ways: Sequence[str], prepare: Callable[[str], Callable[[], object]]) -> Race:
         if layer not in self.trials:
             saved = self.known.get(layer, {})
             if not saved.keys() >= set(ways):
                 self.known.pop(layer, None)
                 saved = _measured({way: prepare(way) for way in ways}) if len(ways) > 1 else {ways[0]: 0.0}
-            self.trials[layer] = Trial(layer, {way: saved[way] for way in ways})
+            self.trials[layer] = Race(layer, {way: saved[way] for way in ways})
         return self.trials[layer]
 
     @contained

@@ -14,7 +14,6 @@ from typing import Any
 from nnkit.errors import FormatError, NNKitError
 from nnkit.formats.files import as_text, replacing
 from nnkit.ir import Graph
-from nnkit.ir.collector import collector_paused
 from nnkit.view import comparisons, graphs, histories, pages, programs, raster, results
 from nnkit.view.drawing import check_options
 from nnkit.view.markup import images_in
@@ -38,7 +37,6 @@ def draw(subject: Any, **options: Any) -> Picture:
     return results.as_picture(subject, **options)
 
 
-@collector_paused()
 def mimebundle(subject: Any) -> dict[str, str]:
     """What a notebook shows for a graph or a result."""
     text = repr(subject)
@@ -62,7 +60,6 @@ def for_marimo(subject: Any) -> tuple[str, str]:
     ).text if "<script>" in html else html
 
 
-@collector_paused()
 def write(subject: Any, path: str | Path, **options: Any) -> None:
     """Save a picture as .svg, .dot or .html. The options are those of `draw`.
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node, cost, find_op
-from nnkit.runtime.feeds import example_sizes
+from nnkit.runtime.examples import example_sizes
 from nnkit.shapes import Size
 from nnkit.view.boxes import Box
 from nnkit.view.labels import Sizes, amount, at_sizes, clip

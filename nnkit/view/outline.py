@@ -34,6 +34,10 @@ class Outline:
             )
         return self._named[name]
 
+    def groups(self) -> dict[str, list[Node]]:
+        """The nodes inside each box."""
+        return {p.name: p.own_nodes for p in self.parts[1:] if isinstance(p, Group) and p.own_nodes}
+
     def __contains__(self, name: object) -> bool:
         return name in self._named
 

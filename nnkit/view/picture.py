@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from nnkit.ir import Drawable
+from nnkit.drawable import Drawable
 from nnkit.view import folding, svg
 from nnkit.view.about import about
 from nnkit.view.bands import rank_heights

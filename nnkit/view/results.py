@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import singledispatch
 from typing import Any
 
+from nnkit.drawable import Drawable
 from nnkit.errors import InputError
-from nnkit.ir import Drawable
 from nnkit.view import pages
 from nnkit.view.markup import Markup, join, tag
 from nnkit.view.picture import Picture

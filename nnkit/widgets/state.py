@@ -15,7 +15,7 @@ from nnkit.errors import InputError, suggest
 from nnkit.ir import Graph
 from nnkit.passes import presets
 from nnkit.passes.rule import RULES, USER, Rule
-from nnkit.runtime import Profile, Program, feeds
+from nnkit.runtime import Profile, Program, examples, feeds
 from nnkit.stopping import stoppable
 from nnkit.view.colors import typical_sizes
 from nnkit.view.drawing import checked_sizes
@@ -130,7 +130,7 @@ class State:
     def feeds(self) -> Mapping[str, Any]:
         """The inputs that were given, or else random ones of the chosen sizes."""
         needs = self.sizes, self["seed"]
-        return self["feeds"] or self.once("feeds", lambda: feeds.generate(self.source, *needs), *needs)
+        return self["feeds"] or self.once("feeds", lambda: examples.generate(self.source, *needs), *needs)
 
     @property
     def outputs(self) -> Mapping[str, Any]:

@@ -9,7 +9,7 @@ import nnkit as nk
 from nnkit.backends.numpy import NumPy
 from nnkit.diagnose import VerificationError
 from nnkit.ir import OPS
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import core_ops, models
 from tests.support.rewriting import graph_of
 

@@ -40,7 +40,7 @@ def test_the_shape_rule_agrees_with_the_kernel(types, call, n, m):
     graph = one_node(types, call)
     sizes = {"n": n, "m": m}
     arrays = feeds(graph, sizes)
-    if broken(graph.requirements, sizes):
+    if broken(graph.raw_constraints, sizes):
         with pytest.raises(InputError):
             run_graph(Arrays(), graph, arrays)
         return
@@ -59,7 +59,7 @@ def test_numpy_jax_the_decomposition_and_the_text_form_agree(types, call):
     verify(graph)
     assert str(parse(str(graph))) == str(graph)
     (node,) = graph.nodes
-    sizes = next(s for s in ({"n": 5, "m": 3}, {"n": 3, "m": 3}) if not broken(graph.requirements, s))
+    sizes = next(s for s in ({"n": 5, "m": 3}, {"n": 3, "m": 3}) if not broken(graph.raw_constraints, s))
     arrays = feeds(graph, sizes)
     expected = run_graph(Arrays(), graph, arrays)
     with jax.enable_x64(True):

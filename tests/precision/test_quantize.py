@@ -8,7 +8,7 @@ import nnkit as nk
 from nnkit.errors import InputError
 from nnkit.ir.parser import parse_example
 from nnkit.precision.quantize import quantize
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models, photos
 from tests.support.saving import ops_of, saved, session
 

@@ -7,7 +7,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.errors import InputError
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support.runtime import diamond, rows
 
 both = pytest.mark.parametrize("backend", ["numpy", "xla"])

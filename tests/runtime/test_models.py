@@ -5,7 +5,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.runtime import EXECUTORS, PLANNERS
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models
 from tests.support.runtime import BACKENDS, random_pins
 

@@ -6,7 +6,7 @@ import nnkit as nk
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir.parser import parse_example
 from nnkit.runtime import Transfer
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support.models import assert_matches
 from tests.support.runtime import Ufuncs, diamond, rows
 

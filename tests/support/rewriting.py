@@ -78,7 +78,7 @@ def results_compared(before, after, rng, sizes=(0, 1, 3, 4), special=(False, Tru
 def _run(graph, watched, feeds):
     ends = tuple(graph[value.name] for value in watched)
     return run_graph(
-        Arrays(), type(graph)(graph.name, graph.inputs, graph.nodes, ends, graph.requirements), feeds
+        Arrays(), type(graph)(graph.name, graph.inputs, graph.nodes, ends, graph.raw_constraints), feeds
     )
 
 

@@ -41,7 +41,7 @@ def assert_runs_alike(graph, opset=20, choices=(1, 3, 4, 6), tolerance=1e-4):
     runner, checked = session(model), 0
     for numbers in itertools.product(choices, repeat=len(graph.symbols)):
         sizes = dict(zip(graph.symbols, numbers, strict=True))
-        if not broken(graph.requirements, sizes):
+        if not broken(graph.raw_constraints, sizes):
             arrays = feeds(graph, sizes)
             results = runner.run(None, dict(zip(map(str, graph.inputs), arrays, strict=True)))
             expected = map(np.asarray, run_graph(Arrays(), graph, arrays))

@@ -11,7 +11,7 @@ import pytest
 import nnkit as nk
 from nnkit import view
 from nnkit.passes.rule import RULES
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from nnkit.view import plots
 from nnkit.view.labels import amount
 from tests.support.pictures import Page, depthwise, net, residual, shapes, shown

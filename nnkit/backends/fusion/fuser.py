@@ -16,7 +16,6 @@ from typing import Any, TypeAlias
 from nnkit.backends.fusion.group import Group, Start, axes_of, shape_of
 from nnkit.backends.fusion.opening import opened
 from nnkit.ir import Graph, Node, Op, Value, map_leaves
-from nnkit.ir.collector import collector_paused
 from nnkit.loops import At, Expr, Index, Operand, flattened
 from nnkit.loops.stages import CONSTANT, OUTPUT
 from nnkit.loops.terms import walk
@@ -33,7 +32,6 @@ Method: TypeAlias = Callable[[Node, Sequence[Operand]], Start | None]
 """A target's own formula for a node, such as Winograd's for a conv."""
 
 
-@collector_paused()
 def fuse(
     piece: Graph, ops: Mapping[str, Op], facts: Facts, unfused: Container[str], method: Method | None = None
 ) -> list[Group]:

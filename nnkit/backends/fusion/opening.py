@@ -7,9 +7,20 @@ from functools import partial
 from typing import Any
 
 from nnkit.errors import NNKitError, ShapeError
-from nnkit.ir import DTYPES, Builder, Graph, Node, Op, Type, Value, emit, find_op, map_leaves
+from nnkit.ir import (
+    DTYPES,
+    Builder,
+    Graph,
+    Node,
+    Op,
+    Trait,
+    Type,
+    Value,
+    emit,
+    find_op,
+    map_leaves,
+)
 from nnkit.ir.ambient import contained
-from nnkit.ir.lowering import reserve_names
 from nnkit.ops import needs_host
 from nnkit.ops.elements import ELEMENTS
 from nnkit.shapes import Dim, Facts, Size, same_shape, substitute, symbol
@@ -45,11 +56,11 @@ def opened(piece: Graph, ops: Mapping[str, Op], facts: Facts) -> dict[Node, Node
     wholes: dict[Node, Node] = {}
     builder = Builder()
     builder.facts = facts.nested()
-    reserve_names(builder, piece)
+    builder.reserve_names(piece)
 
     def add(node: Node, whole: Node) -> None:
         op = ops.get(node.op) or find_op(node.op)
-        if node.op in ELEMENTS or op is None or not (op.decompose or op.family == "user"):
+        if node.op in ELEMENTS or op is None or not (op.decompose or Trait.USERS in op.traits):
             wholes[node] = whole
             return
         start = len(builder.nodes)
@@ -81,7 +92,7 @@ def _traced(op: Op, builder: Builder, /, *inputs: Value, **attrs: Any) -> list[V
     specs = [Type(value.dtype, tuple(names.get(size, size) for size in value.shape)) for value in inputs]
     function = op.kernel.__self__  # type: ignore[union-attr]
     graph = contained(trace)(lambda *arrays: function.function(*arrays, **attrs), *specs)
-    if any(OTHER_BRANCH in demand.reason for demand in graph.requirements):
+    if any(OTHER_BRANCH in demand.reason for demand in graph.raw_constraints):
         raise ShapeError("it branches on a size that varies")
     values = {value.name: given for value, given in zip(graph.inputs, inputs, strict=True)}
     for value in graph.values.values():

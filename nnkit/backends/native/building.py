@@ -19,7 +19,6 @@ from nnkit.backends.native.pool import aligned
 from nnkit.backends.native.routine import LINE, routine_of
 from nnkit.backends.native.target import Target
 from nnkit.ir import Array, Value
-from nnkit.ir.collector import collector_paused
 from nnkit.loops import Loops, Tensor
 
 
@@ -29,7 +28,6 @@ class Packing(NamedTuple):
     setup: Loops
 
 
-@collector_paused()
 def build(kernels: Sequence[Kernel], ends: Sequence[Value], context: Context) -> tuple[Steps, list[Kernel]]:
     """The steps, and the kernel that each belongs to."""
     backend: Any = context.backend

@@ -74,7 +74,7 @@ class _CompiledBody(Body):
         if shapes != self._last[0]:  # most trips have the sizes of the one before
             sizes = dict(self.sizes)
             read_sizes(shapes, sizes)
-            check_sizes(graph.requirements, sizes)
+            check_sizes(graph.raw_constraints, sizes)
             self._last = shapes, sizes
         call = Call(dict(self._last[1]), (), xp, {})
         for piece, runner in self.pieces:
@@ -82,5 +82,5 @@ class _CompiledBody(Body):
                 zip(piece.outputs, runner([live[value] for value in piece.inputs], call), strict=True)
             )
             if piece.nodes[0].defines:
-                check_sizes(graph.requirements, call.sizes)
+                check_sizes(graph.raw_constraints, call.sizes)
         return [value.data if value.is_constant else live[value] for value in graph.outputs]

@@ -54,7 +54,11 @@ class Scan:
         """
         carried, scanned = self.attrs["carried"], self.attrs["scanned"]
         length, inputs = evaluate(self.attrs["length"], sizes), self.body.inputs
-        if not length or not sizes.keys() >= set(self.stage.symbols) or broken(self.body.requirements, sizes):
+        if (
+            not length
+            or not sizes.keys() >= set(self.stage.symbols)
+            or broken(self.body.raw_constraints, sizes)
+        ):
             return None
         workspace = self.stage.workspace(self.stage.plan(sizes))
         results = range(len(inputs), len(workspace.plan.shapes))

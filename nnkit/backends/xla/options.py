@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nnkit.ir import Graph, Value, find_op
+from nnkit.ir import Graph, Trait, Value, find_op, has_trait
 from nnkit.shapes import evaluate
 
 _LARGE_MATRIX = 2**17  # weights
@@ -41,7 +41,12 @@ def _has_mostly_small_matrices(piece: Graph, sizes: Mapping[str, int]) -> bool:
     """Eigen shares a small product among threads better, but copies the weights on each call."""
     small = other = 0
     for node in piece.nodes:
-        if (op := find_op(node.op)) and op.family in ("matmul", "attention") and op.flops:
+        if (
+            (op := find_op(node.op))
+            and Trait.PRODUCT in op.traits
+            and "strides" not in node.attrs
+            and op.flops
+        ):
             right, work = node.inputs[-1 if node.op == "einsum" else 1], evaluate(op.flops(node), sizes)
             if right.rank == 2 and evaluate(right.size, sizes) < _LARGE_MATRIX and work >= _WORTH_SHARING:
                 small += work
@@ -59,8 +64,7 @@ def _multiplies_by_one_repeated_number(piece: Graph, weights: set[Value]) -> boo
         return value in computed or all(size == 1 for size in value.shape)
 
     for node in piece.nodes:
-        op = find_op(node.op)
-        if op and op.family in ("conv", "matmul", "attention") and any(map(repeats, node.inputs[:2])):
+        if has_trait(node, Trait.PRODUCT) and any(map(repeats, node.inputs[:2])):
             return True
         if node.inputs and all(map(repeats, node.inputs)):
             computed.update(node.outputs)

@@ -23,7 +23,7 @@ from nnkit.backends.structure import structure
 from nnkit.backends.xla.options import cpu_options
 from nnkit.backends.xla.packing import PACKED_BYTES, private_copy, promise_constant
 from nnkit.errors import InputError, UnsupportedError
-from nnkit.ir import Array, Graph, Value, find_op
+from nnkit.ir import Array, Graph, Trait, Value, has_trait
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
 from nnkit.ops.forks import require_own_xla
 from nnkit.shapes import evaluate
@@ -89,7 +89,7 @@ class JitStage:
         with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):
             if packs and jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
                 return compile()  # what JAX loads from disk cannot be copied, and is already this program's
-            if "user" in self._families:
+            if self._has(Trait.USERS):
                 return compile()  # its function may read a variable that has changed since the last trace
             shared = _executables.fetch((self._structure, key, packs), compile)
             return private_copy(shared, self.backend.device) if packs else shared
@@ -180,7 +180,7 @@ class JitStage:
         """Whether the next size to be compiled keeps its weights packed."""
         if not self._on_cpu or self.backend.device_count > 1 or not self.weights:
             return False
-        if self._families & {"user", "opaque"}:
+        if self._has(Trait.USERS | Trait.OPAQUE):
             return False  # such an op may call back into Python, and then the executable cannot be copied
         constants = {value for node in self.context.nodes for value in node.inputs if value.is_constant}
         return len(self._ready) * sum(value.data.nbytes for value in constants) < PACKED_BYTES
@@ -191,9 +191,8 @@ class JitStage:
         shardings = tuple(self.sharding(value) for value in values)
         return structure(self.piece, self.weights, self.context.ops), shardings, self.context.precision
 
-    @cached_property
-    def _families(self) -> set[str]:
-        return {op.family for node in self.piece.walk() if (op := find_op(node.op))}
+    def _has(self, traits: Trait) -> bool:
+        return any(has_trait(node, traits) for node in self.piece.walk())
 
     @cached_property
     def _on_cpu(self) -> bool:

@@ -12,7 +12,7 @@ import jax
 
 from nnkit.errors import ShapeError
 from nnkit.formats.jax import jaxprs
-from nnkit.ir import OPS, Array, Node, Op, Type, Value, emit, register
+from nnkit.ir import OPS, Array, Node, Op, Trait, Type, Value, emit, register
 from nnkit.ops import Arrays
 from nnkit.shapes import Size, substitute, symbol
 
@@ -84,7 +84,8 @@ def _opaque(node: Node) -> Any:
     if name not in OPS:
         doc = "A primitive of JAX that has no core op. XLA runs it."
         # A callback may be there to raise an error, so it must run only if its branch is taken.
-        register(Op(name, "opaque", doc, opaque_types, run_opaque, pure=not name.endswith("callback")))
+        pure = not name.endswith("callback")
+        register(Op(name, "opaque", doc, opaque_types, run_opaque, traits=Trait.OPAQUE, pure=pure))
     return emit(name, *node.inputs, **equation.attributes)
 
 

@@ -15,7 +15,7 @@ from jax.experimental import checkify
 
 from nnkit.errors import InputError
 from nnkit.formats.jax.dialect import Equation, opaque_types, run_opaque
-from nnkit.ir import DTYPES, OPS, Array, Op, Type, Value, register
+from nnkit.ir import DTYPES, OPS, Array, Op, Trait, Type, Value, register
 from nnkit.ops import Arrays
 
 TOKEN = Type(DTYPES["bool"], ())
@@ -27,7 +27,7 @@ def effect_op(primitive: str) -> str:
     name = f"jax.effect.{primitive}"
     if name not in OPS:
         doc = "A primitive of JAX that prints, calls back or checks, or that holds one which does."
-        register(Op(name, "opaque", doc, _types, _run, pure=False, on_host=True))
+        register(Op(name, "opaque", doc, _types, _run, traits=Trait.OPAQUE, pure=False, on_host=True))
     return name
 
 
@@ -57,4 +57,14 @@ def _after(xp: Arrays, x: Array, token: Array) -> Array:
     return x
 
 
-register(Op(AFTER, "opaque", "`x`, once the effects have run.", lambda x, token: x.type, _after, pure=False))
+register(
+    Op(
+        AFTER,
+        "opaque",
+        "`x`, once the effects have run.",
+        lambda x, token: x.type,
+        _after,
+        traits=Trait.OPAQUE,
+        pure=False,
+    )
+)

@@ -49,8 +49,8 @@ def trace(
         )
     name = naming.function_name(function)
     constraints = [constraints] if isinstance(constraints, str) else list(constraints)
-    call = _Call(function, args, kwargs, const_argnums)
-    requirements = _requirements(call.symbols, constraints)
+    call = _FlatFunction(function, args, kwargs, const_argnums)
+    demands = _demands(call.symbols, constraints)
     try:
         with size_guards(call.symbols) as guards:
             closed, results = jax.make_jaxpr(lambda *arrays: call(arrays), return_shape=True)(
@@ -61,7 +61,9 @@ def trace(
     except Exception as error:
         raise _failure(name, call, error) from error
     started = time.perf_counter()
-    source = dataclasses.replace(_read(name, call, closed, results), requirements=(*requirements, *guards))
+    source = dataclasses.replace(
+        _read(name, call, closed, results), raw_constraints=(*demands, *guards), is_source=True
+    )
     lowered = prune(rebuild(source))
     step = Step("lower", time.perf_counter() - started, lambda: source, lambda: lowered)
     return dataclasses.replace(lowered, history=History((step,)))
@@ -76,7 +78,7 @@ class _Leaf:
     is_constant: bool
 
 
-class _Call:
+class _FlatFunction:
     """A call of the function, as a function of the arrays among its arguments."""
 
     def __init__(self, function: Any, args: Any, kwargs: dict[str, Any], const_argnums: Any) -> None:
@@ -155,7 +157,7 @@ def _symbols(given: Any) -> list[str]:
     return [name for atom in atoms_of([tuple(shape)]) for name in sorted(atom.symbols)]
 
 
-def _requirements(symbols: Sequence[str], constraints: Sequence[str]) -> tuple[Constraint, ...]:
+def _demands(symbols: Sequence[str], constraints: Sequence[str]) -> tuple[Constraint, ...]:
     stated = [
         Constraint(parse_relations(text), "", "the function was traced for this") for text in constraints
     ]
@@ -168,7 +170,7 @@ def _requirements(symbols: Sequence[str], constraints: Sequence[str]) -> tuple[C
     return (*(Constraint((at_least(symbol(name), 1),), "", reason) for name in symbols), *stated)
 
 
-def _failure(name: str, call: _Call, error: Exception) -> NNKitError:
+def _failure(name: str, call: _FlatFunction, error: Exception) -> NNKitError:
     shown = [f"{leaf.name}: {leaf.given}" for leaf in call.leaves if isinstance(leaf.given, Type)]
     message = f"JAX cannot trace {name}({', '.join(shown[:6])}): {type(error).__name__}: {error}"
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
@@ -185,7 +187,7 @@ def _failure(name: str, call: _Call, error: Exception) -> NNKitError:
     return ShapeError(message)
 
 
-def _read(name: str, call: _Call, closed: Any, results: Any) -> Graph:
+def _read(name: str, call: _FlatFunction, closed: Any, results: Any) -> Graph:
     """The graph in the `jax` dialect."""
     reader = Reader(call.symbols, naming.captured_paths(call.function))
     jaxpr, arrays = jaxprs.opened(closed)

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 
-from nnkit.ir import OPS, Array, Op, is_float
+from nnkit.ir import OPS, Array, Op, Trait, is_float
 from nnkit.ops import JaxArrays
 from nnkit.ops.linear import attention, matmul
 
@@ -27,7 +27,7 @@ def unfused_products() -> dict[str, Op]:
     return {
         name: dataclasses.replace(op, kernel=functools.partial(_fenced, kernels.get(name, op.kernel)))
         for name, op in OPS.items()
-        if op.core and op.kernel and op.family in ("conv", "matmul", "attention")
+        if op.core and op.kernel and Trait.PRODUCT in op.traits
     }
 
 

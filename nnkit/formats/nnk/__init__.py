@@ -20,6 +20,7 @@ from nnkit.formats.nnk.decoder import Decoder
 from nnkit.formats.nnk.encoder import Encoder
 from nnkit.formats.nnk.schema import ALIGNMENT
 from nnkit.ir import Graph
+from nnkit.ir.lowering import as_read
 from nnkit.ir.verifier import verify
 
 VERSION = 1
@@ -83,4 +84,4 @@ def read(path: str | os.PathLike[str]) -> Graph:
         raise
     except _MALFORMED as error:
         raise FormatError(f"It does not hold a well-formed graph ({error!r:.200}). Save it again.") from None
-    return graph
+    return as_read(graph)

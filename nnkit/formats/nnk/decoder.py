@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import FormatError, LimitError
-from nnkit.formats.nnk.schema import GRAPH_FIELDS, NODE_FIELDS, RECORDS, parse_dtype
+from nnkit.formats.nnk.schema import GRAPH_FIELDS, KEYS, NODE_FIELDS, RECORDS, parse_dtype
 from nnkit.formats.nnk.signature import SavedSignature
 from nnkit.ir import Array, Graph, Node, Origin, Problem, Value, find_op
 from nnkit.ir.annotations import ANNOTATIONS
@@ -64,7 +64,7 @@ class Decoder:
         return Value(record["name"], parse_dtype(record["dtype"]), **fields)
 
     def _fields(self, record: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: self.item(record[name]) for name in names if name in record}
+        return {name: self.item(record[key]) for name in names if (key := KEYS.get(name, name)) in record}
 
     def item(self, item: Any) -> Any:
         if isinstance(item, list):
@@ -149,8 +149,8 @@ def _well_typed(graph: Graph) -> Graph:
         _all(graph.problems, Problem) and all(_all(dataclasses.astuple(p), str) for p in graph.problems),
         "a problem",
     )
-    _require(_all(graph.requirements, Constraint), "a constraint")
-    for constraint in graph.requirements:
+    _require(_all(graph.raw_constraints, Constraint), "a constraint")
+    for constraint in graph.raw_constraints:
         _require(
             _all(constraint.options, Relation) and _all((constraint.node, constraint.reason), str),
             "a constraint",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import FormatError
-from nnkit.formats.nnk.schema import ALIGNMENT, GRAPH_FIELDS, NODE_FIELDS, RECORDS, dtype_text
+from nnkit.formats.nnk.schema import ALIGNMENT, GRAPH_FIELDS, KEYS, NODE_FIELDS, RECORDS, dtype_text
 from nnkit.formats.nnk.signature import plain_signature
 from nnkit.ir import Array, Graph, Node, Value
 from nnkit.ir.annotations import ANNOTATIONS
@@ -27,15 +27,14 @@ class Encoder:
     def graph(self, graph: Graph) -> dict[str, Any]:
         """Values are listed once, and everything else points to them by position."""
         values: list[Any] = []
-        positions: dict[tuple[Any, ...], int] = {}
+        positions: dict[Value, int] = {}
 
         def refer(*group: Value) -> list[int]:
-            keys = [(v.name, v.type, id(v.data), id(v.contents), v.annotations) for v in group]
-            for key, value in zip(keys, group, strict=True):
-                if key not in positions:
-                    positions[key] = len(values)
+            for value in group:
+                if value not in positions:
+                    positions[value] = len(values)
                     values.append(self._value(value))
-            return [positions[key] for key in keys]
+            return [positions[value] for value in group]
 
         return {
             "name": graph.name,
@@ -67,7 +66,7 @@ class Encoder:
     def _fields(self, subject: Any, names: tuple[str, ...], owner: str) -> dict[str, Any]:
         """Those that are not empty."""
         try:
-            fields = {name: self.item(getattr(subject, name)) for name in names}
+            fields = {KEYS.get(name, name): self.item(getattr(subject, name)) for name in names}
         except TypeError as error:
             raise FormatError(
                 f"Cannot save {owner} as .nnk: {error}, and a .nnk file holds only data."

@@ -14,7 +14,8 @@ from nnkit.shapes import Constraint, Relation
 
 ALIGNMENT = 64
 RECORDS = {cls.__name__: cls for cls in (Origin, Problem, Constraint, Relation, Ratio, SavedSignature)}
-GRAPH_FIELDS = ("requirements", "problems", "defaults", "metadata")
+GRAPH_FIELDS = ("raw_constraints", "problems", "defaults", "metadata")
+KEYS = {"raw_constraints": "requirements"}  # where a field has another name in the file
 NODE_FIELDS = ("attrs", "scope", "origins", "defines", "annotations")
 
 

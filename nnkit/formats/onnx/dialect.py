@@ -33,7 +33,6 @@ Operand: TypeAlias = "Value | Sequence[Any]"
 """An input, or the attribute that it was in older opsets."""
 
 _RUNNABLE = frozenset(DTYPES.values()) - {DTYPES["c64"], DTYPES["c128"]}
-_LOOKBACK = 4096
 
 
 class AsDefined:
@@ -169,16 +168,8 @@ def if_late(*shapes: Sequence[Any] | None) -> Iterator[None]:
         raise Late(*shapes) from None
 
 
-def recent_nodes() -> list[Node]:
-    """The last nodes of the graph being built, newest first; only so many, to keep lowering linear."""
-    return current_builder().nodes[: -_LOOKBACK - 1 : -1]
-
-
 def origin_of(value: Value) -> tuple[Value, Node | None]:
-    """What a value is a plain copy of, and the node that wrote that if it is a recent one."""
-    for node in recent_nodes():
-        if value in node.outputs:
-            if node.op != "identity":
-                return value, node
-            value = node.inputs[0]
-    return value, None
+    """What a value is a plain copy of, and the node that wrote that."""
+    while (node := current_builder().producer(value)) and node.op == "identity":
+        value = node.inputs[0]
+    return value, node

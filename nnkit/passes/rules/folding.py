@@ -134,7 +134,7 @@ def fold_constant_branch(graph: Neighbourhood, node: Node) -> Answer:
         return Declined(f"{index.name!r} is not a constant")
     branches = node.attrs["branches"]
     branch: Graph = branches[min(max(int(index.data.item()), 0), len(branches) - 1)]
-    if node.defines or branch.data_symbols or branch.requirements or any(map(is_late, branch.nodes)):
+    if node.defines or branch.data_symbols or branch.raw_constraints or any(map(is_late, branch.nodes)):
         return Declined(f"the branch {branch.name!r} has sizes or constraints of its own")
     values = dict(zip(branch.inputs, arguments, strict=True))
 

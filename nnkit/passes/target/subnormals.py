@@ -10,14 +10,14 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from nnkit.ir import DTYPES, Array, DType, Graph, Node, Value, find_op
+from nnkit.ir import DTYPES, Array, DType, Graph, Node, Trait, Value, has_trait
 
 _FLUSHED = (DTYPES["f32"], DTYPES["f64"], DTYPES["bf16"])  # a float16's subnormals are computed as float32
-_KEEPING_FAMILIES = ("movement", "indexing", "pool", "reduction", "resize", "control")
+_KEEPING_TRAITS = Trait.MOVES | Trait.PICKS | Trait.REDUCES | Trait.CONTROL
 _KEEPING_OPS = frozenset({
     "abs", "add", "asin", "asinh", "atan", "atanh", "cast", "clip", "dequantize", "div", "erf", "expm1",
     "leaky_relu", "log1p", "maximum", "minimum", "mod", "mul", "neg", "relu", "rem", "sin", "sinh",
-    "stop_gradient", "sub", "tan", "tanh", "where",
+    "sub", "tan", "tanh", "where",
 })  # fmt: skip
 """Their result can be as tiny as an input."""
 _MAGNIFYING_OPS = frozenset({
@@ -26,7 +26,6 @@ _MAGNIFYING_OPS = frozenset({
 })  # fmt: skip
 """They tell a tiny input from 0."""
 _HUGE = 1e20  # a factor from which a subnormal starts to show beside ordinary numbers
-_ONLY_MOVES = ("movement", "indexing")
 
 
 def at_risk(graph: Graph) -> dict[str, str]:
@@ -44,7 +43,7 @@ def at_risk(graph: Graph) -> dict[str, str]:
             *((source, True) for subgraph in node.subgraphs for source in at_risk(subgraph).values()),
         ]
         if source := next((source for source in sources if matters or source[1]), None):
-            if _family(node) not in (*_ONLY_MOVES, "opaque") or "combine" in node.attrs:
+            if not has_trait(node, Trait.MOVES | Trait.PICKS | Trait.OPAQUE) or "combine" in node.attrs:
                 found[node.name] = source[0]
             if _keeps(node):
                 tiny.update((value, source) for value in node.outputs if value.dtype in _FLUSHED)
@@ -60,10 +59,6 @@ def _telling(graph: Graph) -> set[Value]:
     return values
 
 
-def _family(node: Node) -> str:
-    return op.family if (op := find_op(node.op)) else ""
-
-
 def _magnifies(node: Node) -> bool:
     if node.op == "mul":
         return any(v.is_constant and v.dtype in _FLUSHED and (abs(v.data) > _HUGE).any() for v in node.inputs)
@@ -73,7 +68,7 @@ def _magnifies(node: Node) -> bool:
 def _keeps(node: Node) -> bool:
     if node.op in ("add", "sub") and any(v.is_constant and _none_small(v.data) for v in node.inputs):
         return False
-    return node.op in _KEEPING_OPS or _family(node) in _KEEPING_FAMILIES
+    return node.op in _KEEPING_OPS or has_trait(node, _KEEPING_TRAITS)
 
 
 def _tiny_attributes(node: Node) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph
-from nnkit.runtime import compile
+from nnkit.runtime import Options, compile_graph
 
 _BINS = 2048
 _MOST_POINTS = 16 * _BINS
@@ -81,7 +81,7 @@ def observe(
 ) -> dict[str, Observer]:
     """Run the samples, and watch the values named in `axes`. Those that are `needed` must be finite."""
     observers = {name: Observer(channels) for name, channels in axes.items()}
-    program = compile(graph, backend="numpy", optimize=False)
+    program = compile_graph(graph, Options(backend="numpy", optimize=False))
     for index, feeds in enumerate(samples):
         for name, array in program.run(feeds, outputs=list(observers)).items():
             if not (finite := np.isfinite(array)).all() and name in needed:

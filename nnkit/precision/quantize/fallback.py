@@ -14,7 +14,8 @@ from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Node, is_float
 from nnkit.ir.cost import flops
 from nnkit.ops import Arrays, run_graph
-from nnkit.runtime.feeds import GUESSED_SIZE, accept, input_sizes
+from nnkit.runtime.examples import GUESSED_SIZE
+from nnkit.runtime.feeds import accept, input_sizes
 from nnkit.shapes import evaluate
 
 FAR_OFF = 0.1

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import OPS, Array, Builder, Graph, Node, Value, emit, is_late
+from nnkit.ir import Array, Builder, Graph, Node, Trait, Value, emit, has_trait, is_late
 from nnkit.ir.ambient import contained
-from nnkit.ir.lowering import reserve_names
 from nnkit.ops.windows import FIRST
 from nnkit.precision.quantize.calibration import Grid, Observer
 
@@ -72,7 +71,7 @@ class Plan:
                 self._add(node, True)
 
     def _follows_integers(self, node: Node) -> bool:
-        fits = node.op in _BETWEEN_LAYERS or (node.op in OPS and OPS[node.op].family == "activation")
+        fits = node.op in _BETWEEN_LAYERS or has_trait(node, Trait.ACTIVATION)
         return fits and self.stored.issuperset(map(str, node.inputs))
 
     def _feeding(self, layers: Collection[Node]) -> set[str]:
@@ -104,7 +103,7 @@ class Rewriter:
     def apply(self, plan: Plan) -> Graph:
         graph, rounded = plan.graph, {}
         with Builder(graph.name) as builder:
-            reserve_names(builder, graph)
+            builder.reserve_names(graph)
             for node in graph.nodes:
                 builder.stem, builder.scope, builder.origins = node.name, node.scope, node.origins
                 if node in plan.layers and node.op == "gather":

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Drawable, Graph, Node, is_float
-from nnkit.runtime import compile
+from nnkit.drawable import Drawable
+from nnkit.ir import Array, Graph, Node, is_float
+from nnkit.runtime import Options, compile_graph
 
 _MOST_SAMPLES, _ENOUGH_ELEMENTS = 16, 100_000  # each layer costs one run per sample
 
@@ -56,7 +57,7 @@ class Sensitivity(Drawable):
         return tuple(sorted(rows, key=lambda row: -row.output_error))
 
     def _run(self, graph: Graph, names: list[str]) -> list[Mapping[str, Array]]:
-        program = compile(graph, backend="numpy", optimize=False)
+        program = compile_graph(graph, Options(backend="numpy", optimize=False))
         return [program.run(feeds, outputs=list(dict.fromkeys(names))) for feeds in self._samples]
 
     def __repr__(self) -> str:

@@ -153,7 +153,7 @@ def test_the_body_of_a_loop_is_generated_code(reverse):
         "body=graph(v: f32[4], r: f32[4]) { a = add(v, r)\n w = tanh(a)\n return w, v }); return y, z",
     )
     program = compiled(graph)
-    assert isinstance(program._engine.tasks[0].runner, ControlRunner)
+    assert isinstance(program._dispatcher.tasks[0].runner, ControlRunner)
     assert "tanh(" in repr(program.kernels["w"].loops)
     for n in (0, 1, 2, 7):
         assert_like_numpy(program, feeds(graph, {"n": n}))

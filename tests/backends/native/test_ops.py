@@ -71,7 +71,7 @@ def test_one_program_serves_all_sizes(number):
     graph = one_node(*CASES[number])
     program = compiled(graph, list(CPUS)[number % len(CPUS)])
     assert len(program.kernels) or needs_host(graph.nodes[0])
-    legal = [sizes for n, m in SIZES if not broken(graph.requirements, sizes := {"n": n, "m": m})]
+    legal = [sizes for n, m in SIZES if not broken(graph.raw_constraints, sizes := {"n": n, "m": m})]
     assert len(legal) >= 4
     for sizes in legal:
         assert_like_numpy(program, feeds(graph, sizes))

@@ -14,7 +14,7 @@ import pytest
 import nnkit as nk
 from nnkit.backends.native.cpu import usable_cores
 from nnkit.backends.native.pool import pool_of
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support.native import graph_of
 
 GRAPH = graph_of(

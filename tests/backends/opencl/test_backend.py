@@ -13,7 +13,7 @@ from nnkit.backends.opencl import OpenCL
 from nnkit.backends.opencl.device import open_device
 from nnkit.backends.opencl.recipe import Source
 from nnkit.ir.parser import parse_example
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models
 from tests.support.opencl import Constant, normal, one_node
 

@@ -26,7 +26,7 @@ CONV = f"conv(a, b, {WINDOW}, {LAST})"
 
 
 def sizes_for(graph):
-    return next(s for s in ({"n": 5, "m": 3}, {"n": 3, "m": 3}) if not broken(graph.requirements, s))
+    return next(s for s in ({"n": 5, "m": 3}, {"n": 3, "m": 3}) if not broken(graph.raw_constraints, s))
 
 
 def stage_for_cuda(graph, precision="float32"):

@@ -6,7 +6,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.runtime import Transfer
-from nnkit.runtime.feeds import generate
+from nnkit.runtime.examples import generate
 from tests.support import models
 from tests.support.runtime import diamond, rows
 

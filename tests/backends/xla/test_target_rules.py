@@ -75,7 +75,9 @@ def test_a_method_keeps_the_result(rule, data):
     verify(rewritten)
     x = draw(data.draw(st.integers(1, 2)), 3, *per_axis(1, 9)) / 4
     assume(
-        not broken(graph.requirements, dict(zip(graph.symbols, np.delete(x.shape, 1).tolist(), strict=True)))
+        not broken(
+            graph.raw_constraints, dict(zip(graph.symbols, np.delete(x.shape, 1).tolist(), strict=True))
+        )
     )
     expected = jax.jit(lambda x: run_graph(JaxArrays(), graph, [x]))(x)
     assert_matches(run_graph(Arrays(), rewritten, [x])[0], np.asarray(expected[0]))

@@ -18,17 +18,17 @@ class Tensor:
     """An input, a constant (it has `data`), or a result of a `call`."""
 
     name: str  # a wish, unless `pinned`
-    call: Call | None = None
+    call: OnnxNode | None = None
     data: Array = None
     type: Type | None = None
     pinned: bool = False
 
-    def made_by(self, *ops: str) -> Call | None:
+    def made_by(self, *ops: str) -> OnnxNode | None:
         return self.call if self.call and self.call.op in ops else None
 
 
 @dataclass(eq=False)
-class Call:
+class OnnxNode:
     """One ONNX node. An optional input that is left out is None."""
 
     name: str
@@ -45,10 +45,10 @@ class Block:
     def __init__(self, name: str, parent: Block | None = None) -> None:
         self.name = name
         self.inputs: list[tuple[Tensor, Type]] = []
-        self.calls: list[Call] = []
+        self.calls: list[OnnxNode] = []
         self.outputs: list[tuple[Tensor, Type]] = []
         self._returned: set[Tensor] = set()
-        self._earlier: ChainMap[Hashable, Call] = parent._earlier.new_child() if parent else ChainMap()
+        self._earlier: ChainMap[Hashable, OnnxNode] = parent._earlier.new_child() if parent else ChainMap()
         self._constants: dict[Hashable, list[Tensor]] = parent._constants if parent else {}
 
     def constant(self, array: Array, name: str = "c") -> Tensor:
@@ -60,12 +60,12 @@ class Block:
             alike.append(twin := Tensor(name, data=array))
         return twin
 
-    def call(self, op: str, inputs: Sequence[Any], attrs: dict[str, Any], count: int, pure: bool) -> Call:
+    def call(self, op: str, inputs: Sequence[Any], attrs: dict[str, Any], count: int, pure: bool) -> OnnxNode:
         """A new call, or an earlier one that does the same."""
         key = op, tuple(inputs), repr(attrs), count
         if pure and key in self._earlier:
             return self._earlier[key]
-        call = Call("", op, inputs, attrs, self)
+        call = OnnxNode("", op, inputs, attrs, self)
         call.outputs = [Tensor(op.lower(), call) for _ in range(count)]
         self.calls.append(call)
         if pure:

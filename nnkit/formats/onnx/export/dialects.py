@@ -10,7 +10,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.export.calls import Block, Tensor
 from nnkit.formats.onnx.export.versions import moved, successor
 from nnkit.formats.onnx.export.writer import SOURCE_DIALECTS, Writer, exports
-from nnkit.ir import Graph, Node, Value, current_builder, find_op, lower_nodes
+from nnkit.ir import Graph, Node, Trait, Value, current_builder, find_op, lower_nodes
 
 
 @exports(SOURCE_DIALECTS)
@@ -26,7 +26,7 @@ def _source_node(w: Writer, node: Node) -> Any:
         return results
     if op and op.decompose:
         return None
-    if op and op.family == "user" and op.kernel:
+    if op and Trait.USERS in op.traits and op.kernel:
         from nnkit.formats.onnx.export.user import spelled_out  # it imports JAX
 
         return spelled_out(w, node, op)

@@ -97,11 +97,13 @@ def _unenforced(graph: Graph) -> list[Constraint]:
     not_empty = Facts(Constraint((at_least(symbol(name), 1),)) for name in graph.symbols)
     not_empty.learning = False
     open_ = [
-        c for c in (*graph.constraints, *graph.requirements) if True not in map(not_empty.decide, c.options)
+        c
+        for c in (*graph.constraints, *graph.raw_constraints)
+        if True not in map(not_empty.decide, c.options)
     ]
     if not open_:
         return []
-    bare = dataclasses.replace(graph, requirements=tuple(not_empty.constraints))
+    bare = dataclasses.replace(graph, raw_constraints=tuple(not_empty.constraints))
     enforced = rebuild(bare, trying={}).facts()
     missing = []
     for constraint in open_:

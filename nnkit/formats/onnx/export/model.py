@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nnkit.errors import FormatError, UnsupportedError
-from nnkit.formats.onnx.export.calls import Block, Call, Tensor
+from nnkit.formats.onnx.export.calls import Block, OnnxNode, Tensor
 from nnkit.formats.onnx.export.declarations import Declarations
 from nnkit.formats.onnx.export.dtypes import onnx_dtype
 from nnkit.formats.onnx.export.guards import guarded
@@ -106,7 +106,7 @@ class ModelMaker:
             infos.extend(self._declarations.inner(self._name(tensor), type_) for tensor, type_ in ends)
         self._fill(proto, block)
 
-    def _fill_node(self, proto: onnx.NodeProto, call: Call) -> None:
+    def _fill_node(self, proto: onnx.NodeProto, call: OnnxNode) -> None:
         proto.op_type = call.op
         if call.name:
             proto.name = self._call_names.fresh(call.name)

@@ -13,7 +13,6 @@ from nnkit.formats.onnx.export.dims import Dims
 from nnkit.formats.onnx.export.dtypes import in_supported_dtype
 from nnkit.ir import Builder, Graph, Late, Node, Type, Value, find_op, is_late
 from nnkit.ir.ambient import contained
-from nnkit.ir.lowering import reserve_names
 from nnkit.ops.activations import emit_activation
 
 Exporter: TypeAlias = Callable[..., Any]
@@ -50,11 +49,11 @@ class Writer:
         self._builder: Builder = Builder(graph.name, parent._builder if parent else None)
         self._tensors: dict[str, Tensor] = {}
         self._producers: dict[str, Node] = {}
-        for constraint in graph.requirements:
+        for constraint in graph.raw_constraints:
             self._builder.facts.assume(constraint)
         self._builder.facts.learning = False
         if parent is None:
-            reserve_names(self._builder, graph)
+            self._builder.reserve_names(graph)
 
     def input(self, name: str, type_: Type, pinned: bool = False) -> Tensor:
         self.block.inputs.append((Tensor(name, pinned=pinned), type_))

@@ -14,7 +14,7 @@ from nnkit.formats.onnx.dialect import Ints, is_known, number, onnx_op
 from nnkit.formats.onnx.ops import sequences
 from nnkit.formats.onnx.ops.movement import flip
 from nnkit.ir import DTYPES, Builder, Graph, Late, Node, Type, Value, current_builder, emit, lower_nodes
-from nnkit.ir.lowering import without_unread_sequences
+from nnkit.ir.pruning import without_unread_sequences
 from nnkit.limits import MAX_SUBGRAPH_PASSES
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_rank
@@ -176,7 +176,7 @@ def loop(*inputs: Any, body: Graph, captured: int = 0) -> Any:
             lowered.inputs[0],
             *lowered.inputs[1 + len(carried) :],
         )
-        step = Graph(lowered.name, inputs, lowered.nodes, lowered.outputs[1:], lowered.requirements)
+        step = Graph(lowered.name, inputs, lowered.nodes, lowered.outputs[1:], lowered.raw_constraints)
         trips = emit("iota", size=count)
         return emit(
             "scan", *carried, trips, *passed, body=step, carried=len(carried), scanned=1, length=count

@@ -14,10 +14,9 @@ from nnkit.formats.onnx.dialect import (
     number,
     onnx_op,
     origin_of,
-    recent_nodes,
 )
 from nnkit.formats.onnx.ops.sources import positions
-from nnkit.ir import DTYPES, Value, axis_from_front, emit, is_float
+from nnkit.ir import DTYPES, Value, axis_from_front, current_builder, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.define import require_choice, require_rank
 
@@ -82,8 +81,8 @@ def tensor_scatter(
 def nonzero(x: Value) -> Any:
     """Exporters ask again at each use of a mask. Sharing the answer shares the symbol for its length."""
     mask = origin_of(x)[0]
-    for node in recent_nodes():
-        if node.op == "nonzero" and node.inputs[0] == mask:
+    for node in current_builder().consumers(mask):
+        if node.op == "nonzero":
             return node.output
     return emit("nonzero", mask if mask.rank else build.reshape(mask, (1,)))
 

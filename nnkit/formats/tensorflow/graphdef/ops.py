@@ -13,9 +13,9 @@ from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.tensorflow.ops import arithmetic, lowers, movement
 from nnkit.formats.tensorflow.ops.checks import after, checked
 from nnkit.formats.tensorflow.ops.control import inline
-from nnkit.formats.tensorflow.ops.dialect import number, producer
+from nnkit.formats.tensorflow.ops.dialect import number
 from nnkit.formats.tensorflow.ops.spatial import layout_of, transposed_pads, window_pads
-from nnkit.ir import Graph, Late, Value, emit, find_op, is_float
+from nnkit.ir import Graph, Late, Value, current_builder, emit, find_op, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_rank
 from nnkit.ops.windows import FIRST, LAST, filter_perm, join_layout, split_layout
@@ -49,7 +49,7 @@ def check_numerics(x: Value, *, message: str = "") -> Any:
 @lowers("control", "tf.named_results")
 def named_results(*results: Value, names: Sequence[str]) -> Sequence[Value]:
     """A function picks results by their names, and only TensorFlow knows the order of a custom op's."""
-    source = producer(results[0])
+    source = current_builder().producer(results[0])
     if source and not find_op(source.op):
         raise Late(*(result.shape for result in results))
     if len(names) > 1 or (source and len(source.outputs) > len(results)):

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.tensorflow.ops.dialect import holds_dims, producer
-from nnkit.ir import Array, Op, Type, Value, emit, is_integer, register
+from nnkit.formats.tensorflow.ops.dialect import holds_dims
+from nnkit.ir import Array, Op, Type, Value, current_builder, emit, is_integer, register
 from nnkit.ops import Arrays, build
 from nnkit.ops.indexing import REFUSED_INDEX
 from nnkit.shapes import at_least, known, require_at_least
 
 _NEVER_NEGATIVE = ("argmax", "argmin", "nonzero", "shape")
 _KEEP_SIGNS = ("broadcast", "cast", "gather", "identity", "reshape", "slice", "tile", "transpose")
-_LOOKBACK = 64  # nodes; an operand that was made earlier is checked at each call
 
 
 def _first_type(x: Value, *others: Value, message: str = "") -> Type:
@@ -92,9 +91,9 @@ def _is_settled(x: Value, low: int, reason: str) -> bool:
 
 def _is_never_negative(x: Value) -> bool:
     """Whether recent nodes made it by counting or choosing, as positions are made."""
-    node = producer(x, _LOOKBACK)
+    node = current_builder().producer(x)
     while node and node.op in _KEEP_SIGNS and node.output.dtype.itemsize >= 4:
-        node = producer(node.inputs[0], _LOOKBACK)
+        node = current_builder().producer(node.inputs[0])
     if node and node.op == "iota":
         return all(known(at_least(node.attrs[key], 0)) for key in ("start", "step"))
     return node is not None and node.op in _NEVER_NEGATIVE

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 from nnkit.errors import FormatError, LimitError
-from nnkit.ir import ABSENT, UNKNOWN, Names, Node, Op, Type, Value, current_builder, register
+from nnkit.ir import ABSENT, UNKNOWN, Names, Node, Op, Type, Value, register
 from nnkit.limits import MAX_RANK
 from nnkit.ops import static
 from nnkit.shapes import Shape, symbol, symbol_name
@@ -72,12 +71,6 @@ def number(value: Value) -> Any:
 def holds_dims(value: Value) -> bool:
     """Whether a value is part of the arithmetic on symbolic sizes that inference follows."""
     return value.contents is not None and value.contents.dtype == object
-
-
-def producer(value: Value, lookback: int | None = None) -> Node | None:
-    """The node that made a value, if it is among the last ones of the graph being built."""
-    recent = itertools.islice(reversed(current_builder().nodes), lookback)
-    return next((node for node in recent if value in node.outputs), None)
 
 
 def declared_shape(name: str, sizes: Sequence[int], symbols: Names) -> Shape:

@@ -31,7 +31,7 @@ class _Setting:
     arenas: Mapping[str, memory.Arena]
 
 
-class Engine:
+class Dispatcher:
     """Calls share nothing that they write, so threads may call at once, and a failed call leaves no trace."""
 
     def __init__(
@@ -176,7 +176,7 @@ class Engine:
         """For each task that finds a size, the constraints to check then."""
         finders = {name: task for task in self.tasks for node in task.piece.nodes for name in node.defines}
         found: dict[Task, list[Constraint]] = {}
-        for constraint in self.graph.requirements:
+        for constraint in self.graph.raw_constraints:
             for name in constraint.symbols & finders.keys():
                 found.setdefault(finders[name], []).append(constraint)
         return found
