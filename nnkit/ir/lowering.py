@@ -33,7 +33,7 @@ def up_to_date(graph: Graph) -> Graph:
 
 
 def as_read(graph: Graph) -> Graph:
-    """For text and `.nnk`, which can hold either: one with a dialect's ops and no core op is a source graph."""
+    """Text and `.nnk` hold graphs of both kinds. One with a dialect's ops and no core op is a source."""
     ops = [op for node in graph.nodes if (op := find_op(node.op))]
     return dataclasses.replace(
         graph, is_source=any(op.lower for op in ops) and not any(op.core for op in ops)
