@@ -32,7 +32,7 @@ def at_sizes(node: Node, sizes: Mapping[str, int]) -> Node:
     def sized(value: Value) -> Value:
         if value.is_constant or not value.shape:
             return value
-        return Value(value.name, value.dtype, tuple(map(number, value.shape)), sequence=value.sequence)
+        return dataclasses.replace(value, shape=tuple(map(number, value.shape)), contents=None)
 
     inputs, outputs = tuple(map(sized, node.inputs)), tuple(map(sized, node.outputs))
     attrs = {key: map_leaves(attribute, number) for key, attribute in node.attrs.items()}

@@ -240,10 +240,10 @@ def _yardstick(
 
 def _paired(first: tuple[Value, ...], second: tuple[Value, ...], what: str) -> dict[Value, Value]:
     """For the second's ends, those of the first that stand for the same."""
-    by_name = {value: value for value in first}
-    spare = [value for value in first if value not in second]
-    unmatched = [value for value in second if value not in by_name]
-    pairs = {value: by_name[value] for value in second if value in by_name}
+    by_name = {value.name: value for value in first}
+    pairs = {value: by_name[value.name] for value in second if value.name in by_name}
+    spare = [value for value in first if value not in pairs.values()]
+    unmatched = [value for value in second if value not in pairs]
     if len(spare) == len(unmatched):
         return pairs | dict(zip(unmatched, spare, strict=True))
     if not pairs:

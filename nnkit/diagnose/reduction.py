@@ -70,10 +70,10 @@ def _pieces(
 ) -> Iterator[Graph]:
     """The nodes as a graph: at the sizes of the run, then with their symbols, which a fault may need."""
     nodes = tuple(node for node in graph.nodes if node in chosen)
-    written = {value for node in nodes for value in node.outputs}
+    written = dict.fromkeys(value for node in nodes for value in node.outputs)
     read = dict.fromkeys(v for node in nodes for v in node.inputs if not v.is_constant and v not in written)
     inputs = tuple(dataclasses.replace(value, contents=None) for value in read)
-    piece = Graph("reproducer", inputs, nodes, tuple(graph[value] for value in ends if value in written))
+    piece = Graph("reproducer", inputs, nodes, tuple(v for v in written if v.name in map(str, ends)))
     yield rebuild(piece, {name: size for name, size in sizes.items() if name not in piece.data_symbols})
     if piece.symbols:
         yield rebuild(piece)

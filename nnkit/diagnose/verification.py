@@ -116,9 +116,9 @@ def _replacements(rewrite: Rewrite) -> dict[Value, Value]:
 
 
 def _ordered(nodes: Sequence[Node], ends: Sequence[Value] | None = None) -> Sequence[Node]:
-    writers = {value: node for node in nodes for value in node.outputs}
-    roots = nodes if ends is None else [writers[value] for value in ends if value in writers]
-    return in_order(roots, lambda node: [writers[value] for value in node.inputs if value in writers])
+    writers = {value.name: node for node in nodes for value in node.outputs}
+    roots = nodes if ends is None else [writers[v.name] for v in ends if v.name in writers]
+    return in_order(roots, lambda node: [writers[v.name] for v in node.inputs if v.name in writers])
 
 
 def _blame(

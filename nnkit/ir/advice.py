@@ -115,4 +115,4 @@ def _reshaped(value: Value, shape: Shape) -> Value | None:
     if symbols_of(shape) or evaluate(product(shape), {}) > _MOST_TRIED_ELEMENTS:
         return None
     ones = Value.constant(value.name, np.broadcast_to(np.ones((), value.dtype), shape))  # type: ignore[arg-type]
-    return dataclasses.replace(ones, annotations=value.annotations)
+    return dataclasses.replace(ones.in_place_of(value), annotations=value.annotations)

@@ -148,7 +148,7 @@ def _adopt(builder: Builder, node: Node, results: Sequence[Any], start: int) -> 
     for old, new in zip(node.outputs, results, strict=False):
         if not new.is_constant and (new.name not in made or new.name in renamed):
             new = builder.emit("identity", new)
-        value = new.renamed(old.name)
+        value = new.in_place_of(old)
         for note in old.annotations:
             value = value.annotated(note)
         outputs.append(value)
@@ -160,7 +160,7 @@ def _adopt(builder: Builder, node: Node, results: Sequence[Any], start: int) -> 
 
 def _keep(builder: Builder, node: Node, types: Sequence[Type], problem: Problem | None = None) -> list[Value]:
     outputs = [
-        Value(old.name, t.dtype, t.shape, sequence=t.sequence, annotations=old.annotations)
+        Value(old.name, t.dtype, t.shape, None, None, t.sequence, old.annotations, old.identity)
         for old, t in zip(node.outputs, types, strict=True)
     ]
     builder.add(node.rewired(node.inputs, tuple(outputs)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -94,7 +94,10 @@ class Value(Annotated):
 
     `data` is a constant's array. `contents` is what inference knows of a small tensor's elements: an
     ordinary array, or an object array of numbers, dims, and None for those it does not know.
-    Values are equal if their names are. Inside a rule or a lowering, arithmetic on values adds nodes.
+    Inside a rule or a lowering, arithmetic on values adds nodes.
+
+    A value equals itself in every version of its graph, however its type is inferred there. It never equals
+    a value of another model, even one of the same name.
     """
 
     name: str
@@ -104,6 +107,7 @@ class Value(Annotated):
     contents: Any = None
     sequence: bool = False
     annotations: tuple[object, ...] = ()
+    identity: object = field(default_factory=object)
 
     @staticmethod
     def of(name: str, type_: Type) -> Value:
@@ -145,8 +149,13 @@ class Value(Annotated):
     def renamed(self, name: str) -> Value:
         return Value(name, self.dtype, self.shape, self.data, self.contents, self.sequence, self.annotations)
 
+    def in_place_of(self, old: Value) -> Value:
+        """This value as a new version of `old`, whose name it takes."""
+        parts = self.dtype, self.shape, self.data, self.contents, self.sequence, self.annotations
+        return Value(old.name, *parts, old.identity)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Value) and self.name == other.name
+        return isinstance(other, Value) and self.identity is other.identity and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)

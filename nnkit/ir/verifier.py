@@ -43,7 +43,7 @@ def _verify(graph: Graph, facts: Facts, outer_symbols: set[str]) -> None:
         if value.name not in values:
             fail(f"{reader} reads {value.name!r} before anything writes it")
         written = values[value.name]
-        if written.is_constant != value.is_constant or not _same_type(written, value):
+        if written != value or written.is_constant != value.is_constant or not _same_type(written, value):
             fail(f"{reader} reads {value!r}, which was written as {written!r}")
 
     with facts:

@@ -129,10 +129,12 @@ def _run_late(xp: Arrays, node: Node, arrays: Sequence[Array], sizes: dict[str, 
             operands.append(value)
             fed[value] = array
         elif xp.lax and xp.is_traced(array):
-            operands.append(Value(value.name, array.dtype, array.shape, annotations=value.annotations))
+            operands.append(dataclasses.replace(value, dtype=array.dtype, shape=array.shape, contents=None))
             fed[operands[-1]] = array
         else:
-            fixed = dataclasses.replace(Value.constant(value.name, array), annotations=value.annotations)
+            fixed = dataclasses.replace(
+                Value.constant("", array).in_place_of(value), annotations=value.annotations
+            )
             operands.append(value if value.is_constant else fixed)
     alone = Node(node.name, node.op, tuple(operands), node.outputs, node.attrs, annotations=node.annotations)
     known = {name: size for name, size in sizes.items() if name not in node.defines}

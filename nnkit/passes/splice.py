@@ -110,7 +110,9 @@ class Splice:
         if new.is_constant:
             takes_name = old.name in editor.outputs or not (old.is_constant or new.name in editor.readers)
             if takes_name:
-                new = dataclasses.replace(new, name=old.name, annotations=old.annotations or new.annotations)
+                new = dataclasses.replace(
+                    new.in_place_of(old), annotations=old.annotations or new.annotations
+                )
             self.forwarded[old.name] = new
         elif is_new and new.name not in self._renamed and not old.is_constant:
             self._renamed[new.name] = old

@@ -117,3 +117,11 @@ def test_a_table_of_positions_bounds_the_length():
     graph = parse_example("""graph(x: f32[n]) { table: f32[512, 2] = const\n two: i64[] = const 2
       count = iota(size=n)\n at = add(count, two)\n y = gather(table, at, axis=0)\n return y }""")
     assert [(str(constraint), constraint.node) for constraint in graph.constraints] == [("n <= 510", "y")]
+
+
+def test_a_value_equals_its_own_versions_and_no_other_models():
+    text = "graph(x: f32[n]) {\n a = identity(x)\n y = relu(a)\n return y }"
+    graph, other = nk.parse(text), nk.parse(text)
+    for name in "xy":
+        assert graph[name] == nk.optimize(graph)[name] == graph.bind(n=2)[name]
+        assert graph[name] != other[name] and other[name] not in {graph[name]}

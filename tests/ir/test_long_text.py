@@ -24,7 +24,9 @@ def assert_reads_back(graph):
     assert {name: v.annotations for name, v in again.values.items()} == {
         name: v.annotations for name, v in graph.values.items() if name in again
     }
-    assert [(node.name, node.outputs) for node in again.nodes] == [(n.name, n.outputs) for n in graph.nodes]
+    assert [(n.name, *map(str, n.outputs)) for n in again.nodes] == [
+        (n.name, *map(str, n.outputs)) for n in graph.nodes
+    ]
 
 
 def test_a_long_name_is_spelled_out_once_below_the_graph():

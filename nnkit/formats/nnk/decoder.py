@@ -32,7 +32,9 @@ class Decoder:
             raise LimitError(f"It has more than {MAX_NODES:,} nodes, or more than {MAX_NESTING} levels.")
         for op in {node["op"] for node in record["nodes"]}:
             find_op(op)  # a dialect may bring annotations of its own
-        values = dict(enumerate(map(self._value, record["values"])))
+        first: dict[str, Value] = {}  # a value is listed again where a reader has other annotations on it
+        listed = map(self._value, record["values"])
+        values = dict(enumerate(value.in_place_of(first.setdefault(value.name, value)) for value in listed))
 
         def pick(owner: dict[str, Any], key: str) -> tuple[Value, ...]:
             return tuple(values[position] for position in owner[key])

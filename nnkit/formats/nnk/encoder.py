@@ -27,14 +27,15 @@ class Encoder:
     def graph(self, graph: Graph) -> dict[str, Any]:
         """Values are listed once, and everything else points to them by position."""
         values: list[Any] = []
-        positions: dict[Value, int] = {}
+        positions: dict[tuple[Any, ...], int] = {}
 
         def refer(*group: Value) -> list[int]:
-            for value in group:
-                if value not in positions:
-                    positions[value] = len(values)
+            keys = [(v.name, v.type, id(v.data), id(v.contents), v.annotations) for v in group]
+            for key, value in zip(keys, group, strict=True):
+                if key not in positions:
+                    positions[key] = len(values)
                     values.append(self._value(value))
-            return [positions[value] for value in group]
+            return [positions[key] for key in keys]
 
         return {
             "name": graph.name,

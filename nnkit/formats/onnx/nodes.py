@@ -163,7 +163,9 @@ class NodeReader:
         given = self._given(proto, scope)
         attrs = {name: self._attribute(a) for name, a in given.items() if a.type != AttributeProto.GRAPH}
         opened = {name: self._subgraph(a.g, scope) for name, a in given.items() if name not in attrs}
-        captured = tuple(dict.fromkeys(value for body in opened.values() for value in body.captured))
+        captured = tuple(
+            map(untyped, dict.fromkeys(name for body in opened.values() for name in body.captured))
+        )
         attrs.update((name, body.closed(captured)) for name, body in opened.items())
         if captured:
             attrs["captured"] = len(captured)
@@ -236,12 +238,13 @@ class _OpenGraph:
 
     @property
     def read(self) -> list[Value]:
-        return list(dict.fromkeys([*(value for node in self.nodes for value in node.inputs), *self.outputs]))
+        every = (*(value for node in self.nodes for value in node.inputs), *self.outputs)
+        return list({value.name: value for value in every}.values())
 
     @property
-    def captured(self) -> list[Value]:
-        own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
-        return [untyped(value.name) for value in self.read if not value.is_constant and value not in own]
+    def captured(self) -> list[str]:
+        own = {*map(str, self.inputs), *(value.name for node in self.nodes for value in node.outputs)}
+        return [value.name for value in self.read if not value.is_constant and value.name not in own]
 
     def closed(self, captured: Sequence[Value]) -> Graph:
         constants = [value for value in self.read if value.is_constant and value.name]

@@ -37,7 +37,9 @@ def plain(item):
     if isinstance(item, np.ndarray):
         return item.dtype, item.shape, item.tolist() if item.dtype == object else item.tobytes()
     if dataclasses.is_dataclass(item):
-        names = [field.name for field in dataclasses.fields(item) if field.name != "history"]
+        names = [
+            field.name for field in dataclasses.fields(item) if field.name not in ("history", "identity")
+        ]
         return type(item), [plain(getattr(item, name)) for name in names]
     if hasattr(item, "items"):
         return {key: plain(entry) for key, entry in item.items()}
