@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -13,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from nnkit.diagnose.edge_cases import negative_feeds
-from nnkit.diagnose.probing import CANNOT_RUN, SEED, has_nan, read, run_nodes, start
+from nnkit.diagnose.probing import SEED, attempt, has_nan, on_numpy, start
 from nnkit.diagnose.yardstick import Yardstick, errors, tolerance_for
 from nnkit.drawable import Drawable
 from nnkit.errors import InputError
-from nnkit.ir import Array, Graph, Value, is_float, raise_problems
+from nnkit.ir import Array, Graph, Node, Value, is_float, raise_problems
 from nnkit.ir.lowering import up_to_date
+from nnkit.ops.evaluate import interpret, read
 from nnkit.runtime import Program
 from nnkit.runtime.examples import generate
 
@@ -209,7 +209,7 @@ class _Side:
             found = _run(self.program, feeds, list(map(str, wanted))) | _run(self.program, feeds, None)
         else:
             found, sizes = start(self.graph, feeds)
-            run_nodes(self.graph.nodes, found, sizes)
+            interpret(self.graph.nodes, found, on_numpy(sizes))
         return {value: found[value.name] if value.name in found else read(value, found) for value in wanted}
 
 
@@ -229,9 +229,14 @@ def _yardstick(
 ) -> Yardstick:
     """From a run of the graph on NumPy. What NumPy cannot compute is taken as `known`."""
     values, sizes = {value.name: array for value, array in known.items()} | inputs, dict(sizes)
-    for node in graph.nodes if watched else ():
-        with contextlib.suppress(*CANNOT_RUN):
-            run_nodes([node], values, sizes)
+    plain = on_numpy(sizes)
+
+    def step(node: Node, operands: list[Array]) -> list[Array]:
+        results = zip(node.outputs, attempt(plain, node, operands), strict=True)
+        return [known.get(value) if array is None else array for value, array in results]
+
+    if watched:
+        interpret(graph.nodes, values, step)
     yardstick = Yardstick(graph.nodes, watched, values, sizes)
     while watched and yardstick.sharpen():
         pass
@@ -268,13 +273,14 @@ def _forced(
     graph: Graph, inputs: dict[str, Array], sizes: dict[str, int], given: Mapping[Value, Array]
 ) -> dict[Value, Array]:
     """What the graph computes for each given value if it finds all the earlier ones as given."""
-    values, sizes, computed = dict(inputs), dict(sizes), {}
-    for node in graph.nodes:
-        with contextlib.suppress(*CANNOT_RUN):
-            run_nodes([node], values, sizes)
-        for value in node.outputs:
-            if value in given:
-                computed[value], values[value.name] = values.get(value.name), given[value]
+    plain, computed = on_numpy(dict(sizes)), {}
+
+    def step(node: Node, operands: list[Array]) -> list[Array]:
+        results = dict(zip(node.outputs, attempt(plain, node, operands), strict=True))
+        computed.update((value, array) for value, array in results.items() if value in given)
+        return [given.get(value, array) for value, array in results.items()]
+
+    interpret(graph.nodes, dict(inputs), step)
     return computed
 
 

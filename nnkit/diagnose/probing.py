@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from nnkit.errors import InputError, NNKitError
-from nnkit.ir import OPS, Array, DType, Graph, Node, Value, is_float
+from nnkit.ir import OPS, Array, DType, Graph, Node, is_float
 from nnkit.ops import Arrays, run_node
+from nnkit.ops.evaluate import Step
 from nnkit.runtime.feeds import accept, input_sizes
 
 SEED = 0
@@ -22,20 +22,18 @@ CANNOT_RUN = (NNKitError, ArithmeticError, LookupError, TypeError, ValueError)
 
 _MOST_TRIPS = 1_000
 
-Values = MutableMapping[str, Array]
+
+def on_numpy(sizes: dict[str, int]) -> Step:
+    """The plain step. It adds the sizes that it finds to `sizes`."""
+    return functools.partial(run_node, Arrays(SEED), sizes=sizes)
 
 
-def read(value: Value, values: Mapping[str, Array]) -> Array:
-    return value.data if value.is_constant else values[value.name]
-
-
-def run_nodes(nodes: Iterable[Node], values: Values, sizes: dict[str, int]) -> None:
-    """Run nodes on NumPy and add their results to `values`."""
-    xp = Arrays(SEED)
-    with np.errstate(all="ignore"):
-        for node in nodes:
-            results = run_node(xp, node, [read(value, values) for value in node.inputs], sizes)
-            values.update(zip(map(str, node.outputs), results, strict=True))
+def attempt(step: Step, node: Node, operands: list[Array]) -> Sequence[Array]:
+    """The step's results, or None for each if it cannot run. None as an operand is such a result."""
+    if not any(operand is None for operand in operands):
+        with contextlib.suppress(*CANNOT_RUN):
+            return step(node, operands)
+    return [None] * len(node.outputs)
 
 
 def impatient_arrays() -> Arrays:

@@ -6,9 +6,10 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from nnkit.diagnose.probing import CANNOT_RUN, Values, start
+from nnkit.diagnose.probing import CANNOT_RUN, start
 from nnkit.diagnose.trial import Trial
 from nnkit.ir import Graph, Node, Rewrite, Value, rebuild
+from nnkit.ops.evaluate import Values
 from nnkit.passes.engine import run_rules
 from nnkit.passes.rule import RULES
 

@@ -6,9 +6,10 @@ import math
 from collections import ChainMap
 from collections.abc import Sequence
 
-from nnkit.diagnose.probing import CANNOT_RUN, Values, read, run_nodes
+from nnkit.diagnose.probing import CANNOT_RUN, on_numpy
 from nnkit.diagnose.yardstick import Yardstick, tolerance_for
 from nnkit.ir import Array, Node, Value
+from nnkit.ops.evaluate import Values, interpret, read
 
 
 class Trial:
@@ -20,7 +21,7 @@ class Trial:
         self.nodes, self.ends, self.given, self.sizes = nodes, ends, given, dict(sizes)
         self.values = ChainMap({}, given)
         self.last: Values = {}  # what the nodes last held against these computed
-        run_nodes(nodes, self.values, self.sizes)
+        interpret(nodes, self.values, on_numpy(self.sizes))
         self._yardstick = Yardstick(nodes, ends, self.values, self.sizes)
 
     def agrees(self, nodes: Sequence[Node], ends: Sequence[Value]) -> bool:
@@ -41,7 +42,7 @@ class Trial:
         self.last = {}
         values = ChainMap(self.last, self.given)
         try:
-            run_nodes(nodes, values, dict(self.sizes))
+            interpret(nodes, values, on_numpy(dict(self.sizes)))
         except CANNOT_RUN:
             return dict.fromkeys(self.ends)
         suspects = {old: read(new, values) for old, new in zip(self.ends, ends, strict=True)}

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nnkit.diagnose.edge_cases import edge_feeds, ordinary_feeds
-from nnkit.diagnose.probing import CANNOT_RUN, Values, start
+from nnkit.diagnose.probing import CANNOT_RUN, start
 from nnkit.diagnose.reduction import reproduce
 from nnkit.diagnose.trial import Trial
 from nnkit.errors import InputError, RuleError
 from nnkit.ir import Graph, Node, Rewrite, Value, in_order, raise_problems
+from nnkit.ops.evaluate import Values
 
 
 class VerificationError(RuleError):

@@ -15,9 +15,9 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
-from nnkit.diagnose.probing import CANNOT_RUN, SEED, impatient_arrays, is_inexact, read
+from nnkit.diagnose.probing import SEED, attempt, impatient_arrays, is_inexact
 from nnkit.ir import Array, DType, Node, Trait, Value, has_trait
-from nnkit.ops import run_node
+from nnkit.ops.evaluate import interpret, read, run_node
 
 _NUDGED_RUNS = 8
 _NOISY_RUNS, _NOISE_IN_ULPS = 3, 4
@@ -62,7 +62,10 @@ def errors(expected: Array, found: Array, scale: Array = 0) -> Array:
 
 
 class Yardstick:
-    """Measures other results for some values against `expected`, which holds all that `nodes` read."""
+    """Measures other results for some values against `expected`.
+
+    That holds all that `nodes` read and write, with None for what could not be computed.
+    """
 
     def __init__(
         self,
@@ -72,9 +75,8 @@ class Yardstick:
         sizes: Mapping[str, int],
     ) -> None:
         self._nodes, self._expected, self._sizes = nodes, expected, sizes
-        self._scales: dict[Value, Array] = {
-            v: 0 for v in watched if is_inexact(v.dtype) and (v.is_constant or v.name in expected)
-        }
+        computed = (value for value in watched if read(value, expected) is not None)
+        self._scales: dict[Value, Array] = {value: 0 for value in computed if is_inexact(value.dtype)}
         self._runs = 0
 
     def sharpen(self) -> bool:
@@ -104,7 +106,7 @@ class Yardstick:
     def allowance(self, value: Value, found: Array, tolerance: float, expected: Array = None) -> float:
         """The tolerance, or more if the nodes amplify rounding so much that it explains what was found."""
         shares = self.errors(value, found, expected)
-        if not tolerance < shares.max() < math.inf or value not in self._noise:
+        if not tolerance < shares.max() < math.inf or value not in self._scales:
             return tolerance
         worst, typical = self._noise[value] * (_MARGIN, _MEDIAN_MARGIN)
         # A few unsteady elements must not excuse an error in all of them.
@@ -125,7 +127,6 @@ class Yardstick:
     def _run(self, seed: int, rounding: bool, sign: int = 1) -> Mapping[str, Array]:
         """With operands off by a few ulps if `rounding`, and otherwise by the tolerance."""
         random, xp = np.random.default_rng(seed), impatient_arrays()
-        values = ChainMap[str, Array]({}, self._expected)  # type: ignore[arg-type]
 
         def nudge(array: Array) -> Array:
             ulps = _NOISE_IN_ULPS * float(ml_dtypes.finfo(array.dtype).eps)
@@ -133,23 +134,22 @@ class Yardstick:
             step = sign * (ulps if rounding else tolerance_for(array.dtype))
             return (array * np.resize(directions * step, array.shape)).astype(array.dtype, copy=False)
 
-        with np.errstate(all="ignore"):
-            for node in self._nodes:
-                try:
-                    operands = [read(value, values) for value in node.inputs]
-                    moved = {
-                        v: np.asarray(x + _finite(nudge(x))) for v, x in _rounded(node, operands).items()
-                    }
-                    operands = [moved.get(v, x) for v, x in zip(node.inputs, operands, strict=True)]
-                    results = run_node(xp, node, operands, dict(self._sizes))
-                    if node.op in _CANCEL_INSIDE:
-                        results[0] = results[0] + nudge(np.ones_like(results[0]))
-                except CANNOT_RUN:
-                    continue
-                for value, array in zip(node.outputs, results, strict=True):
-                    # A nudge may tip a size that depends on data. The rest then goes on from what it was.
-                    if _layout(array) == _layout(self._expected.get(value.name)):
-                        values[value.name] = array
+        def run_nudged(node: Node, operands: list[Array]) -> list[Array]:
+            moved = {v: np.asarray(x + _finite(nudge(x))) for v, x in _rounded(node, operands).items()}
+            operands = [moved.get(v, x) for v, x in zip(node.inputs, operands, strict=True)]
+            results = run_node(xp, node, operands, dict(self._sizes))
+            if node.op in _CANCEL_INSIDE:
+                results[0] = results[0] + nudge(np.ones_like(results[0]))
+            return results
+
+        def step(node: Node, operands: list[Array]) -> list[Array]:
+            # A nudge may tip a size that depends on data. The rest then goes on from what it was.
+            before = (self._expected[value.name] for value in node.outputs)
+            pairs = zip(attempt(run_nudged, node, operands), before, strict=True)
+            return [new if _layout(new) == _layout(old) else old for new, old in pairs]
+
+        values = ChainMap[str, Array]({}, self._expected)  # type: ignore[arg-type]
+        interpret(self._nodes, values, step)
         return values
 
 

@@ -1,10 +1,13 @@
-"""The small evaluator: one node, or one graph node by node, on NumPy or JAX."""
+"""The small evaluator: one node, or one graph node by node, on NumPy or JAX.
+
+`interpret` is the only loop that runs nodes. Whoever traces, watches or disturbs a run gives it a step.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +16,33 @@ from nnkit.ir import Array, Graph, Node, Op, Value, find_op, is_late, map_leaves
 from nnkit.ops.arrays import Arrays
 from nnkit.shapes import Dim, evaluate
 from nnkit.shapes.legal import check_sizes, read_sizes
+
+Values: TypeAlias = MutableMapping[str, Array]
+"""The arrays of a run, by the names of their values."""
+
+Step: TypeAlias = Callable[[Node, list[Array]], Sequence[Array]]
+"""From a node and its operands to its results."""
+
+
+def interpret(nodes: Sequence[Node], values: Values, step: Step, keep: Iterable[Value] | None = None) -> None:
+    """Take each node's step, and add its results to `values`.
+
+    If only some values are to be kept, each other one is freed after its last use.
+    """
+    last_reader = {} if keep is None else {value.name: node for node in nodes for value in node.inputs}
+    for value in keep or ():
+        last_reader.pop(value.name, None)
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            results = step(node, [read(value, values) for value in node.inputs])
+            values.update(zip((value.name for value in node.outputs), results, strict=True))
+            for value in node.inputs:
+                if last_reader.get(value.name) is node:
+                    values.pop(value.name, None)
+
+
+def read(value: Value, values: Mapping[str, Array]) -> Array:
+    return value.data if value.is_constant else values[value.name]
 
 
 class Body:
@@ -88,29 +118,21 @@ def run_node(
 def run_graph(
     xp: Arrays, graph: Graph, arrays: Sequence[Array], sizes: dict[str, int] | None = None
 ) -> list[Array]:
-    """Run a graph on arrays of its inputs' dtypes. Each value is freed after its last use."""
+    """Run a graph on arrays of its inputs' dtypes, at sizes that must meet its constraints."""
     sizes = {} if sizes is None else sizes
     fed = list(zip(graph.inputs, arrays, strict=True))
     read_sizes([(v.name, v.shape, np.shape(array)) for v, array in fed if not v.sequence], sizes)
     check_sizes(graph.raw_constraints, sizes)
-    live = {value.name: array for value, array in fed}
-    last_reader = {value.name: node for node in graph.nodes for value in node.inputs}
-    for value in graph.outputs:
-        last_reader.pop(value.name, None)
 
-    def read(values: Sequence[Value]) -> list[Array]:
-        return [value.data if value.is_constant else live[value.name] for value in values]
+    def step(node: Node, operands: list[Array]) -> list[Array]:
+        results = run_node(xp, node, operands, sizes)
+        if node.defines:
+            check_sizes(graph.raw_constraints, sizes)
+        return results
 
-    with np.errstate(all="ignore"):
-        for node in graph.nodes:
-            results = run_node(xp, node, read(node.inputs), sizes)
-            live.update(zip((value.name for value in node.outputs), results, strict=True))
-            if node.defines:
-                check_sizes(graph.raw_constraints, sizes)
-            for value in node.inputs:
-                if last_reader.get(value.name) is node:
-                    live.pop(value.name, None)
-    return read(graph.outputs)
+    values = {value.name: array for value, array in fed}
+    interpret(graph.nodes, values, step, keep=graph.outputs)
+    return [read(value, values) for value in graph.outputs]
 
 
 def _typed(xp: Arrays, array: Array, value: Value) -> Array:
