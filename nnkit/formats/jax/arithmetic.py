@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.jax import jaxprs
-from nnkit.formats.jax.dialect import Equation, NoCoreOp, lowers
+from nnkit.formats.jax.dialect import NoCoreOp, lowers
 from nnkit.formats.numerics import erfc, saturating_cast
 from nnkit.ir import Node, Value, emit, is_float, is_integer
 from nnkit.ops import build
@@ -64,9 +63,7 @@ def _composite(node: Node, x: Value) -> Any:
 
 @lowers("stop_gradient")
 def _stop_gradient(node: Node, x: Value) -> Any:
-    equation = node.annotation(Equation)
-    is_idle = not is_float(x.dtype) or (equation and jaxprs.only_steadies(equation.eqn))
-    return x if is_idle else emit("stop_gradient", x)
+    return emit("stop_gradient", x) if is_float(x.dtype) else x
 
 
 @lowers("mul")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -143,7 +142,7 @@ def scope_of(eqn: Any) -> tuple[str, ...]:
     )
 
 
-class Frame(NamedTuple):
+class Caller(NamedTuple):
     """A line on the way to an equation, like `model.py:24`."""
 
     line: str
@@ -151,22 +150,17 @@ class Frame(NamedTuple):
     layer: str  # the class whose `__call__` it is in, if any
 
 
-def callers(eqn: Any) -> tuple[Frame, ...]:
-    """The lines outside JAX that led to an equation, innermost first.
-
-    They end where the equation's own jaxpr began: JAX reuses that jaxpr for later callers.
-    """
-    traceback = eqn.source_info.traceback
-    frames: Any = zip(*traceback.raw_frames(), strict=True) if traceback else ()
-    frames = itertools.takewhile(lambda frame: not frame[0].co_name.startswith("trace_to_jaxpr"), frames)
+def callers(eqn: Any) -> tuple[Caller, ...]:
+    """The lines that JAX recorded for an equation, from the innermost to the start of its jaxpr."""
+    record = eqn.source_info.traceback
     return tuple(
-        Frame(
-            f"{os.path.basename(code.co_filename)}:{traceback.code_addr2line(code, at)}",
-            not any(folder in code.co_filename for folder in _LIBRARY_FOLDERS),
-            code.co_qualname if code.co_name == "__call__" else "",
+        Caller(
+            f"{os.path.basename(place.file_name)}:{place.line_num}",
+            not any(folder in place.file_name for folder in _LIBRARY_FOLDERS),
+            place.function_name if place.function_name.endswith("__call__") else "",
         )
-        for code, at in frames
-        if not code.co_filename.startswith(_HIDDEN_FOLDERS)
+        for place in (record.frames if record else ())
+        if not place.file_name.startswith(_HIDDEN_FOLDERS)
     )
 
 
@@ -190,13 +184,6 @@ def precisions(eqn: Any) -> set[str]:
     return {"high" if name == "HIGH" else "highest" for name in names if name != "DEFAULT"}
 
 
-def only_steadies(stop: Any) -> bool:
-    """Whether a `stop_gradient` is in JAX's softmax or logsumexp, where it changes no derivative."""
-    frames = stop.source_info.traceback.raw_frames()[0] if stop.source_info.traceback else ()
-    callers = [caller for code, caller in itertools.pairwise(frames) if code.co_name == "stop_gradient"]
-    return bool(callers) and _is_in(callers[-1].co_filename, "nn", "ops")  # `vmap` calls it a second time
-
-
 def has_own_derivative(eqn: Any) -> bool:
     """Whether an equation's derivative may differ from that of what it computes. JAX's own rules do not."""
     if eqn.primitive.name not in _CUSTOM_DERIVATIVES:
@@ -204,13 +191,15 @@ def has_own_derivative(eqn: Any) -> bool:
     if (rule := eqn.params.get("jvp_jaxpr_fun")) is None:
         return True
     source = str(rule.debug_info.func_src_info)
-    if _is_in(source, "custom_derivatives.py"):  # `defjvps` wraps anyone's rules, so go by the function
-        return not _is_in(str(opened(eqn.params["call_jaxpr"])[0].debug_info.func_src_info), "nn", "scipy")
-    return _JAX_FOLDER not in source
+    if not _is_in(source, "custom_derivatives.py"):
+        return _JAX_FOLDER not in source
+    # `defjvps` wraps anyone's rules, so go by the function.
+    return not _is_in(str(opened(eqn.params["call_jaxpr"])[0].debug_info.func_src_info), "nn", "scipy")
 
 
 def _is_in(source: str, *parts_of_jax: str) -> bool:
-    return any(os.path.join(_JAX_FOLDER, "_src", part) in source for part in parts_of_jax)
+    path = source.partition(_JAX_FOLDER)[2].partition(":")[0]
+    return any(part in path.split(os.sep) for part in parts_of_jax)
 
 
 def run_equation(eqn: Any, arrays: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:

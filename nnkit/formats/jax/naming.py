@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from nnkit.formats.jax.reader import Frames, in_subgraphs
+from nnkit.formats.jax.reader import Callers, in_subgraphs
 from nnkit.ir import Graph, Names, Node, Value
 
 _SHORT_NAMES = {
@@ -101,7 +101,7 @@ def _holders(holder: Any, depth: int, name: str = "constant") -> Iterator[tuple[
         yield from _holders(part, depth - 1, name)
 
 
-def with_layer_scopes(graph: Graph, callers: Mapping[str, Frames]) -> Graph:
+def with_layer_scopes(graph: Graph, callers: Mapping[str, Callers]) -> Graph:
     """Scopes for a model that does not name its layers: a layer is where its weights are.
 
     Flax NNX opens no scopes, and Equinox names them after classes. The nodes of one call of a layer belong
@@ -122,9 +122,9 @@ def with_layer_scopes(graph: Graph, callers: Mapping[str, Frames]) -> Graph:
     return dataclasses.replace(graph, nodes=tuple(scoped))
 
 
-def _call_site(frames: Frames) -> tuple[str, Frames]:
+def _call_site(lines: Callers) -> tuple[str, Callers]:
     """The innermost layer's class and the lines that called it, or all the lines if there is no layer."""
-    return next(((f.layer, frames[place + 1 :]) for place, f in enumerate(frames) if f.layer), ("", frames))
+    return next(((f.layer, lines[place + 1 :]) for place, f in enumerate(lines) if f.layer), ("", lines))
 
 
 def _layer_read_by(node: Node) -> tuple[str, ...] | None:

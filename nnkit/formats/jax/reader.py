@@ -16,7 +16,7 @@ from nnkit.formats.jax.dialect import Equation, source_op
 from nnkit.ir import DTYPES, Array, Graph, Names, Node, Origin, Value, map_leaves
 from nnkit.limits import MAX_NODES
 
-Frames = tuple[jaxprs.Frame, ...]
+Callers = tuple[jaxprs.Caller, ...]
 
 _NO_CHANGE = {
     *("copy", "stage", "name", "device_put", "optimization_barrier", "random_wrap", "random_unwrap"),
@@ -44,7 +44,7 @@ class Reader:
         self.symbols, self.paths = tuple(symbols), paths or {}
         self.names = Names()
         self.nodes: list[Node] = []
-        self.callers: dict[str, Frames] = {}  # by node
+        self.callers: dict[str, Callers] = {}  # by node
         self.has_own_derivatives = False
         self.precisions: set[str] = set()  # those that products ask for
         self._token: Value | None = None  # of the last effect
@@ -59,7 +59,7 @@ class Reader:
         return Value.constant(self.names.fresh(name), data)
 
     def inline(
-        self, closed: Any, operands: Sequence[Value], scope: tuple[str, ...] = (), site: Frames = ()
+        self, closed: Any, operands: Sequence[Value], scope: tuple[str, ...] = (), site: Callers = ()
     ) -> list[Value]:
         """Add a jaxpr's nodes, and return its results. `site` holds the lines that called it."""
         jaxpr, arrays = jaxprs.opened(closed)
@@ -105,7 +105,7 @@ class Reader:
         return self._captured[id(array)][1]
 
     def _equation(
-        self, eqn: Any, inputs: list[Value], scope: tuple[str, ...], lines: Frames
+        self, eqn: Any, inputs: list[Value], scope: tuple[str, ...], lines: Callers
     ) -> Sequence[Value]:
         primitive = eqn.primitive.name
         self.has_own_derivatives |= jaxprs.has_own_derivative(eqn)
@@ -131,7 +131,7 @@ class Reader:
         else:
             op = source_op(primitive)
             inputs, attrs = self._operands(eqn, inputs, scope, lines)
-        origin = Origin(op=op, source=next((frame.line for frame in lines if frame.is_users), ""))
+        origin = Origin(op=op, source=next((caller.line for caller in lines if caller.is_users), ""))
         notes = (equation,) if op.startswith("jax.") and not eqn.effects else ()
         self.nodes.append(
             Node(outputs[0].name, op, tuple(inputs), outputs, attrs, scope, (origin,), (), notes)

@@ -76,6 +76,8 @@ def _less_its(graph: Neighbourhood, value: Value, op: str) -> tuple[Value, tuple
     if isinstance(difference := made_by(graph, value, "sub"), Declined):
         return difference
     x, statistic = difference.inputs
+    if op == "reduce_max" and not isinstance(stop := made_by(graph, statistic, "stop_gradient"), Declined):
+        statistic = stop.inputs[0]  # a softmax has no gradient through its shift
     axes = reduction_of(graph, statistic, op, x)
     return axes if isinstance(axes, Declined) else (x, axes)
 

@@ -41,14 +41,21 @@ def test_stop_gradient_survives_rewrites_and_a_file(stop, tmp_path):
 
 
 def test_a_program_and_an_onnx_file_do_without_stop_gradient(tmp_path):
-    def softmax(x):
-        powers = jnp.exp(x - jax.lax.stop_gradient(x.max(1, keepdims=True)))
-        return powers / powers.sum(1, keepdims=True)
-
-    graph = nk.trace(softmax, x)
-    assert [node.op for node in nk.compile(graph, backend="numpy").graph.nodes] == ["softmax"]
+    graph = nk.trace(lambda x: jnp.exp(jax.lax.stop_gradient(x)), x)
+    assert [node.op for node in nk.compile(graph, backend="numpy").graph.nodes] == ["exp"]
     nk.save(graph, tmp_path / "model.onnx")
-    assert_same(models.onnx_runtime(tmp_path / "model.onnx", {"x": x})["output"], softmax(x))
+    assert_same(models.onnx_runtime(tmp_path / "model.onnx", {"x": x})["output"], jnp.exp(x))
+
+
+@pytest.mark.parametrize("is_softmax", [True, False])
+def test_a_held_maximum_is_released_only_inside_a_softmax(is_softmax):
+    def function(x):
+        powers = jnp.exp(x - jax.lax.stop_gradient(x.max(1, keepdims=True)))
+        return powers / powers.sum(1, keepdims=True) if is_softmax else powers
+
+    graph = nk.optimize(nk.trace(function, x))
+    assert ([node.op for node in graph.nodes] == ["softmax"]) == is_softmax
+    assert_same(jax.jacrev(nk.to_jax(graph))(x), jax.jacrev(function)(x))
 
 
 def straight_through(way):
