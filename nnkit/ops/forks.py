@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib import import_module
 
 from nnkit.errors import UnsupportedError
 
@@ -24,8 +25,8 @@ def require_own_xla() -> None:
 
 def _note_fork() -> None:
     global _inherited_xla
-    # JAX's own query takes a lock, which a thread that the fork left behind may hold.
-    _inherited_xla = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+    if "jax" in sys.modules:  # calling `get_backend` would start XLA, but its cache tells if anyone has
+        _inherited_xla = import_module("jax.extend.backend").get_backend.cache_info().currsize > 0
 
 
 if sys.platform != "win32":

@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.backends.base import HOST, Backend
 from nnkit.backends.context import Context, Runner
 from nnkit.backends.numpy import HostRunner, missing_kernel
-from nnkit.backends.xla.stage import JitStage, to_numpy
+from nnkit.backends.xla.stage import JitStage
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, DType, Graph, Node
 from nnkit.ops import needs_host
@@ -70,7 +70,7 @@ class XLA(Backend):
             return jax.block_until_ready(jax.device_put(jax.tree.map(np.array, array), self.sharding))
 
     def download(self, tensor: Any) -> Array:
-        return tensor if self.memory == HOST else jax.tree.map(to_numpy, tensor)
+        return tensor if self.memory == HOST else jax.tree.map(np.array, tensor)
 
 
 def _on_one_device(device: Any) -> Any:

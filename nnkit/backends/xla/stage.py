@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property, partial
 from threading import Lock
-from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config as jax_config
 
 from nnkit.backends.base import HOST
 from nnkit.backends.context import Call, Context
@@ -21,10 +19,10 @@ from nnkit.backends.numpy import needs_jax
 from nnkit.backends.recent import Recent
 from nnkit.backends.structure import structure
 from nnkit.backends.xla.options import cpu_options
-from nnkit.backends.xla.packing import PACKED_BYTES, private_copy, promise_constant
 from nnkit.errors import InputError, UnsupportedError
-from nnkit.ir import Array, Graph, Trait, Value, has_trait
+from nnkit.ir import Array, Graph, Node, Trait, Value, has_trait
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
+from nnkit.ops.evaluate import interpret
 from nnkit.ops.forks import require_own_xla
 from nnkit.shapes import evaluate
 
@@ -32,9 +30,6 @@ EMBEDDED_BYTES = 1 << 14
 """Constants up to this size become part of the compiled code, since each argument slows every call."""
 
 _COMPILES_BEFORE_WARNING = 5
-_COPIED_BYTES = 1 << 16
-# JAX 0.12 would turn constants above 1 kB into arguments of its own. The earliest 0.10 has no such limit.
-_embedding_up_to = getattr(jax_config, "embedded_constants_max_bytes", nullcontext)
 _executables: Recent[Any] = Recent(128)  # for all programs, so that an unchanged stage is not compiled again
 
 
@@ -46,7 +41,6 @@ class JitStage:
         read = dict.fromkeys(value for node in piece.nodes for value in node.inputs if value.is_constant)
         self.weights = tuple(filter(self.is_argument, read))
         self.arguments = (*piece.inputs, *self.weights)
-        self._is_wide = any(value.dtype.itemsize >= 8 for value in self.arguments)
         self._ready: Recent[tuple[Any, list[Array]]] = Recent(SIZES_KEPT)
         self._arrivals: Recent[int] = Recent(4096)
         self._lock = Lock()
@@ -58,10 +52,7 @@ class JitStage:
         if ready is None and self._waits(key, call):
             return self._run_uncompiled(tensors, call)
         executable, weights = ready or self._prepare(key, call.sizes)
-        if self._is_wide or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-            with jax.enable_x64(True), jax.disable_jit(False):
-                passed, results = executable(*self.placed(tensors), *weights)
-        else:
+        with jax.enable_x64(True), jax.disable_jit(False):
             passed, results = executable(*self.placed(tensors), *weights)
         # Waiting here makes the stage's time its own, and is quicker than letting NumPy wait.
         for result in results:
@@ -70,29 +61,24 @@ class JitStage:
             # Traced code cannot raise. This does, and names the values at fault.
             self._run_uncompiled(tensors, call)
             raise InputError(f"An index is out of range in {self.piece.name}. Check the inputs' values.")
-        return list(map(to_numpy, results)) if self.backend.memory == HOST else results
+        # A copy, because XLA's own buffers are read-only.
+        return list(map(np.array, results)) if self.backend.memory == HOST else results
 
     def compiled(self, sizes: Mapping[str, int]) -> Any:
         key = tuple(map(sizes.get, self.symbols))
         if ready := self._ready.get(key):
             return ready[0]
-        packs = self._packs()
 
         def compile() -> Any:
             lowered = self.lowered(sizes)
-            if packs:
-                promise_constant(lowered, len(self.weights))
             if self._on_cpu:
                 return lowered.compile(cpu_options(self.piece, self.weights, sizes, lowered))
             return lowered.compile({"xla_allow_excess_precision": False})  # or it skips casts that round
 
         with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):
-            if packs and jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-                return compile()  # what JAX loads from disk cannot be copied, and is already this program's
-            if self._has(Trait.USERS):
+            if any(has_trait(node, Trait.USERS) for node in self.piece.walk()):
                 return compile()  # its function may read a variable that has changed since the last trace
-            shared = _executables.fetch((self._structure, key, packs), compile)
-            return private_copy(shared, self.backend.device) if packs else shared
+            return _executables.fetch((self._structure, key), compile)
 
     def memory(self, sizes: Mapping[str, int]) -> dict[str, int]:
         figures = self.compiled(sizes).memory_analysis()
@@ -116,7 +102,6 @@ class JitStage:
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
             jax.disable_jit(False),
-            _embedding_up_to(2**31 - 1),
         ):
             specs = [
                 jax.ShapeDtypeStruct(shape, value.dtype, sharding=self.sharding(value, shape))
@@ -134,14 +119,17 @@ class JitStage:
                 platform=self.backend.device.platform,
                 in_bfloat16=self.context.precision == "bfloat16" and not self._on_cpu,  # a CPU never rounds
             )
-            live, known = dict(zip(self.arguments, arrays, strict=True)), dict(sizes)
-            for node in self.piece.nodes:
+            values = {value.name: array for value, array in zip(self.arguments, arrays, strict=True)}
+
+            def step(node: Node, operands: list[Array]) -> list[Array]:
+                # A weight is read from its argument, not from its data.
+                operands = [values.get(v.name, x) for v, x in zip(node.inputs, operands, strict=True)]
                 with jax.named_scope(node.name), _blamed(f"node {node.name!r} ({node.op})"):
-                    results = run_node(
-                        xp, node, [live.get(value, value.data) for value in node.inputs], known
-                    )
-                live.update(zip(node.outputs, map(self.constrained, node.outputs, results), strict=True))
-            return xp.all_checks() if xp.checks else None, [live[value] for value in outputs]
+                    results = run_node(xp, node, operands, dict(sizes))
+                return list(map(self.constrained, node.outputs, results))
+
+            interpret(self.piece.nodes, values, step)
+            return xp.all_checks() if xp.checks else None, [values[value.name] for value in outputs]
 
         return stage
 
@@ -176,23 +164,11 @@ class JitStage:
             weights = [self.context.constant(v, self.layout(v), partial(self.place, v)) for v in self.weights]
             return self._ready.put(key, (executable, weights))
 
-    def _packs(self) -> bool:
-        """Whether the next size to be compiled keeps its weights packed."""
-        if not self._on_cpu or self.backend.device_count > 1 or not self.weights:
-            return False
-        if self._has(Trait.USERS | Trait.OPAQUE):
-            return False  # such an op may call back into Python, and then the executable cannot be copied
-        constants = {value for node in self.context.nodes for value in node.inputs if value.is_constant}
-        return len(self._ready) * sum(value.data.nbytes for value in constants) < PACKED_BYTES
-
     @cached_property
     def _structure(self) -> Any:
         values = (*self.arguments, *(value for node in self.piece.nodes for value in node.outputs))
         shardings = tuple(self.sharding(value) for value in values)
         return structure(self.piece, self.weights, self.context.ops), shardings, self.context.precision
-
-    def _has(self, traits: Trait) -> bool:
-        return any(has_trait(node, traits) for node in self.piece.walk())
 
     @cached_property
     def _on_cpu(self) -> bool:
@@ -232,12 +208,3 @@ def _blamed(what: str) -> Iterator[None]:
         yield
     except (TypeError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError) as error:
         raise UnsupportedError(f'XLA cannot run {what}: {error}\nTry it on "numpy", with pin=.') from error
-
-
-def to_numpy(result: Array) -> Array:
-    """A stage's result as a writable array. A large one is not copied: nothing else holds its buffer."""
-    array = np.asarray(result)
-    if array.nbytes <= _COPIED_BYTES or array.dtype.kind == "V":
-        return array.copy()
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -85,3 +85,21 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
             assert answer == ("refused" if name in ("xla", "opencl") else 256), (name, answer)
 """
     output_of(python(code, *BACKENDS))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
+def test_a_fork_matters_only_once_someone_has_started_xla():
+    code = """
+import multiprocessing, jax, nnkit as nk
+graph = nk.parse("graph(x: f32[1]) { y = neg(x)\\n return y }")
+def work():
+    try:
+        return nk.compile(graph, backend="xla")([1.0])[0]
+    except nk.NNKitError as error:
+        return "spawn" in str(error) and "refused"
+for wanted in (-1, "refused"):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(work).get(timeout=60) == wanted
+    jax.numpy.ones(2)
+"""
+    output_of(python(code))

@@ -1,4 +1,4 @@
-"""XLA keeps weights packed between calls, and no program is answered with another's."""
+"""Programs share compiled code, and never weights or results."""
 
 import gc
 
@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.backends.xla import stage as xla_stage
 from tests.support.models import assert_matches
 
 LAYER = "graph g(x: f32[n, 256]) {\n w: f32[256, 512] = const\n y = matmul(x, w)\n return y\n}"
@@ -21,11 +20,10 @@ def layer():
 
 def test_programs_of_one_structure_keep_their_own_weights():
     """Each new program's weights are likely to be allocated where the last one's were."""
-    for _ in range(12):
+    for _ in range(4):
         program, w = layer()
         for x in RNG.standard_normal((2, 48, 256), np.float32):
             assert_matches(program(x), x @ w)
-        assert "is_constant" in program.stages[0].hlo()
         del program, w
         gc.collect()
 
@@ -41,17 +39,16 @@ def test_a_feed_that_changes_in_place_is_read_again():
         np.testing.assert_array_equal(program(x), x)
 
 
-def test_sizes_past_the_budget_run_unpacked(monkeypatch):
+def test_a_large_result_belongs_to_the_caller():
     program, w = layer()
-    monkeypatch.setattr(xla_stage, "PACKED_BYTES", 2 * w.nbytes)
-    for n in (40, 41, 42):
-        x = RNG.standard_normal((n, 256), np.float32)
-        assert_matches(program(x), x @ w)
-    assert ["is_constant" in program.stages[0].hlo(n=n) for n in (40, 41, 42)] == [True, True, False]
+    x = RNG.standard_normal((48, 256), np.float32)
+    first, second = program(x), program(x)
+    first[:] = 0
+    assert_matches(second, x @ w)
 
 
 def test_a_stage_that_calls_back_into_python_still_runs():
-    @nk.op("packing.sine")
+    @nk.op("weights.sine")
     def sine(x):
         return jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
 
@@ -60,7 +57,7 @@ def test_a_stage_that_calls_back_into_python_still_runs():
 
 
 @pytest.mark.parametrize("dtype", ["f32", "i64"])
-def test_a_small_constant_does_not_shift_which_arguments_are_promised(dtype):
+def test_a_small_constant_keeps_its_place_and_its_width(dtype):
     """JAX 0.12 would make it an argument, and put that before the inputs."""
     w, b = RNG.standard_normal((256, 512), np.float32), RNG.integers(0, 9, 512)
     text = f"""graph g(x: f32[48, 256]) {{ w: f32[256, 512] = const\n b: {dtype}[512] = const
@@ -70,5 +67,3 @@ def test_a_small_constant_does_not_shift_which_arguments_are_promised(dtype):
         p, s = program(x)
         assert_matches(p, x @ w)
         assert_matches(s, p.astype(s.dtype) + b.astype(s.dtype))
-    promised = [line for line in program.stages[0].hlo().splitlines() if "is_constant" in line]
-    assert promised and all("f32[256,512]" in line for line in promised)
