@@ -18,7 +18,7 @@ from nnkit.drawable import Drawable
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Node, Value, is_float, raise_problems
 from nnkit.ir.lowering import up_to_date
-from nnkit.ops.evaluate import interpret, read
+from nnkit.ops.evaluate import read, run_nodes
 from nnkit.runtime import Program
 from nnkit.runtime.examples import generate
 
@@ -209,7 +209,7 @@ class _Side:
             found = _run(self.program, feeds, list(map(str, wanted))) | _run(self.program, feeds, None)
         else:
             found, sizes = start(self.graph, feeds)
-            interpret(self.graph.nodes, found, on_numpy(sizes))
+            run_nodes(self.graph.nodes, found, on_numpy(sizes))
         return {value: found[value.name] if value.name in found else read(value, found) for value in wanted}
 
 
@@ -236,7 +236,7 @@ def _yardstick(
         return [known.get(value) if array is None else array for value, array in results]
 
     if watched:
-        interpret(graph.nodes, values, step)
+        run_nodes(graph.nodes, values, step)
     yardstick = Yardstick(graph.nodes, watched, values, sizes)
     while watched and yardstick.sharpen():
         pass
@@ -273,14 +273,15 @@ def _forced(
     graph: Graph, inputs: dict[str, Array], sizes: dict[str, int], given: Mapping[Value, Array]
 ) -> dict[Value, Array]:
     """What the graph computes for each given value if it finds all the earlier ones as given."""
-    plain, computed = on_numpy(dict(sizes)), {}
+    plain = on_numpy(dict(sizes))
+    computed: dict[Value, Array] = {}
 
     def step(node: Node, operands: list[Array]) -> list[Array]:
         results = dict(zip(node.outputs, attempt(plain, node, operands), strict=True))
         computed.update((value, array) for value, array in results.items() if value in given)
         return [given.get(value, array) for value, array in results.items()]
 
-    interpret(graph.nodes, dict(inputs), step)
+    run_nodes(graph.nodes, dict(inputs), step)
     return computed
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from nnkit.diagnose.probing import CANNOT_RUN, on_numpy
 from nnkit.diagnose.yardstick import Yardstick, tolerance_for
 from nnkit.ir import Array, Node, Value
-from nnkit.ops.evaluate import Values, interpret, read
+from nnkit.ops.evaluate import Values, read, run_nodes
 
 
 class Trial:
@@ -21,7 +21,7 @@ class Trial:
         self.nodes, self.ends, self.given, self.sizes = nodes, ends, given, dict(sizes)
         self.values = ChainMap({}, given)
         self.last: Values = {}  # what the nodes last held against these computed
-        interpret(nodes, self.values, on_numpy(self.sizes))
+        run_nodes(nodes, self.values, on_numpy(self.sizes))
         self._yardstick = Yardstick(nodes, ends, self.values, self.sizes)
 
     def agrees(self, nodes: Sequence[Node], ends: Sequence[Value]) -> bool:
@@ -42,7 +42,7 @@ class Trial:
         self.last = {}
         values = ChainMap(self.last, self.given)
         try:
-            interpret(nodes, values, on_numpy(dict(self.sizes)))
+            run_nodes(nodes, values, on_numpy(dict(self.sizes)))
         except CANNOT_RUN:
             return dict.fromkeys(self.ends)
         suspects = {old: read(new, values) for old, new in zip(self.ends, ends, strict=True)}

@@ -17,7 +17,7 @@ import numpy as np
 
 from nnkit.diagnose.probing import SEED, attempt, impatient_arrays, is_inexact
 from nnkit.ir import Array, DType, Node, Trait, Value, has_trait
-from nnkit.ops.evaluate import interpret, read, run_node
+from nnkit.ops.evaluate import read, run_node, run_nodes
 
 _NUDGED_RUNS = 8
 _NOISY_RUNS, _NOISE_IN_ULPS = 3, 4
@@ -149,7 +149,7 @@ class Yardstick:
             return [new if _layout(new) == _layout(old) else old for new, old in pairs]
 
         values = ChainMap[str, Array]({}, self._expected)  # type: ignore[arg-type]
-        interpret(self._nodes, values, step)
+        run_nodes(self._nodes, values, step)
         return values
 
 

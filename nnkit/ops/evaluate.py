@@ -1,6 +1,6 @@
 """The small evaluator: one node, or one graph node by node, on NumPy or JAX.
 
-`interpret` is the only loop that runs nodes. Whoever traces, watches or disturbs a run gives it a step.
+`run_nodes` is the only loop that runs nodes. Whoever traces, watches or disturbs a run gives it a step.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Step: TypeAlias = Callable[[Node, list[Array]], Sequence[Array]]
 """From a node and its operands to its results."""
 
 
-def interpret(nodes: Sequence[Node], values: Values, step: Step, keep: Iterable[Value] | None = None) -> None:
+def run_nodes(nodes: Sequence[Node], values: Values, step: Step, keep: Iterable[Value] | None = None) -> None:
     """Take each node's step, and add its results to `values`.
 
     If only some values are to be kept, each other one is freed after its last use.
@@ -131,7 +131,7 @@ def run_graph(
         return results
 
     values = {value.name: array for value, array in fed}
-    interpret(graph.nodes, values, step, keep=graph.outputs)
+    run_nodes(graph.nodes, values, step, keep=graph.outputs)
     return [read(value, values) for value in graph.outputs]
 
 

@@ -22,7 +22,7 @@ from nnkit.backends.xla.options import cpu_options
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Node, Trait, Value, has_trait
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
-from nnkit.ops.evaluate import interpret
+from nnkit.ops.evaluate import run_nodes
 from nnkit.ops.forks import require_own_xla
 from nnkit.shapes import evaluate
 
@@ -128,7 +128,7 @@ class JitStage:
                     results = run_node(xp, node, operands, dict(sizes))
                 return list(map(self.constrained, node.outputs, results))
 
-            interpret(self.piece.nodes, values, step)
+            run_nodes(self.piece.nodes, values, step)
             return xp.all_checks() if xp.checks else None, [values[value.name] for value in outputs]
 
         return stage
