@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from nnkit.ir import OPS, Array, Trait, Type, Value, emit
+from nnkit.errors import ShapeError
+from nnkit.ir import OPS, Array, Trait, Value, dtype_name, emit, is_float
 from nnkit.loops import Expr
 from nnkit.ops.arrays import Arrays
-from nnkit.ops.define import core_op, float_dtype, per_element, require_choice, unchanged
-from nnkit.ops.elements import on_elements, pointwise
+from nnkit.ops.composite import composite
+from nnkit.ops.define import float_dtype, per_element, require_choice, unchanged
+from nnkit.ops.elements import on_elements
 
 ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "relu": ("relu", {}),
@@ -48,92 +48,61 @@ def activated(x: Expr, activation: str | None) -> Expr:
     )
 
 
-def _activation(name: str, infer: Callable[..., Type], cost: int, decompose: Any) -> Any:
-    pointwise(name)(decompose)  # its parts, said of single elements
-    return core_op(
-        name,
-        "activation",
-        infer,
-        traits=Trait.ELEMENTWISE | Trait.ACTIVATION,
-        flops=per_element(cost),
-        decompose=decompose,
-    )
+def _activation(name: str, cost: int, **fields: Any) -> Callable[..., Any]:
+    traits = Trait.ELEMENTWISE | Trait.ACTIVATION
+    return composite(name, "activation", traits=traits, flops=per_element(cost), **fields)
 
 
-def _of_floats(x: Value) -> Type:
-    return Type(float_dtype(x), x.shape)
-
-
-@_activation("relu", unchanged, 1, lambda x: emit("maximum", x, 0))
-def relu(xp: Arrays, x: Array) -> Array:
+# JAX's has a derivative of 0 at 0, and not the half that `maximum` gives.
+@_activation("relu", 1, infer=unchanged, stepwise=True, under_jax=lambda xp, x: xp.jax.nn.relu(x))
+def relu(x: Value) -> Any:
     """`max(x, 0)`."""
-    if xp.lax:  # for its derivative at 0, which is 0 and not the half that `maximum` gives
-        return xp.jax.nn.relu(x)
-    return np.maximum(x, np.zeros((), x.dtype))
+    return emit("maximum", x, 0)
 
 
-@_activation("sigmoid", _of_floats, 3, lambda x: 1 / (1 + emit("exp", -x)))
-def sigmoid(xp: Arrays, x: Array) -> Array:
+@_activation("sigmoid", 3, under_jax=lambda xp, x: xp.lax.logistic(x))
+def sigmoid(x: Value) -> Any:
     """`1 / (1 + exp(-x))`."""
-    return xp.lax.logistic(x) if xp.lax else 1 / (1 + np.exp(-xp.widen(x)))
+    float_dtype(x)
+    return 1 / (1 + emit("exp", -x))
 
 
-@_activation("silu", _of_floats, 4, lambda x: x * emit("sigmoid", x))
-def silu(xp: Arrays, x: Array) -> Array:
+@_activation("silu", 4)
+def silu(x: Value) -> Any:
     """`x * sigmoid(x)`."""
-    return x * sigmoid(xp, x)
+    return x * emit("sigmoid", x)
 
 
-def _softplus_parts(x: Value) -> Any:
+@_activation("softplus", 4, under_jax=lambda xp, x: xp.logaddexp(xp.widen(x), 0))
+def softplus(x: Value) -> Any:
+    """`log(1 + exp(x))`, without overflow."""
+    _require_real(x)
     return emit("relu", x) + emit("log1p", emit("exp", -emit("abs", x)))
 
 
-@_activation("softplus", _of_floats, 4, _softplus_parts)
-def softplus(xp: Arrays, x: Array) -> Array:
-    """`log(1 + exp(x))`, without overflow."""
-    return xp.logaddexp(xp.widen(x), 0)
-
-
-def _leaky_relu_type(x: Value, *, slope: float = 0.01) -> Type:
-    return _of_floats(x)
-
-
-@_activation("leaky_relu", _leaky_relu_type, 2, lambda x, *, slope: emit("where", x < 0, x * slope, x))
-def leaky_relu(xp: Arrays, x: Array, *, slope: float) -> Array:
+@_activation("leaky_relu", 2)
+def leaky_relu(x: Value, *, slope: float = 0.01) -> Any:
     """`x * slope` where `x` is negative, else `x`."""
-    return xp.maximum(x, x * slope) if 0 < slope <= 1 and not xp.lax else xp.where(x < 0, x * slope, x)
+    _require_real(x)
+    return emit("where", x < 0, x * slope, x)
 
 
-def _hard_sigmoid_type(x: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Type:
-    return _of_floats(x)
-
-
-def _hard_sigmoid_parts(x: Value, *, slope: float, offset: float) -> Any:
+@_activation("hard_sigmoid", 4)
+def hard_sigmoid(x: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Any:
+    """`x * slope + offset`, clipped to between 0 and 1."""
+    _require_real(x)
     return emit("clip", x * slope + offset, low=0, high=1)
 
 
-@_activation("hard_sigmoid", _hard_sigmoid_type, 4, _hard_sigmoid_parts)
-def hard_sigmoid(xp: Arrays, x: Array, *, slope: float, offset: float) -> Array:
-    """`x * slope + offset`, clipped to between 0 and 1."""
-    return xp.clip(xp.widen(x) * slope + offset, 0, 1)
-
-
-_CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
-
-
-def _gelu_type(x: Value, *, approximate: bool = False) -> Type:
-    return _of_floats(x)
-
-
-def _gelu_parts(x: Value, *, approximate: bool) -> Any:
-    if approximate:
-        return x * 0.5 * (1 + emit("tanh", (x + x * x * x * _CUBIC) * _TANH_SCALE))
-    return x * 0.5 * (1 + emit("erf", x * math.sqrt(0.5)))
-
-
-@_activation("gelu", _gelu_type, 8, _gelu_parts)
-def gelu(xp: Arrays, x: Array, *, approximate: bool) -> Array:
+@_activation("gelu", 8)
+def gelu(x: Value, *, approximate: bool = False) -> Any:
     """`x` times the normal distribution's CDF at `x`, or its `tanh` approximation."""
-    x = xp.widen(x)
-    curve = xp.tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) if approximate else xp.erf(x * math.sqrt(0.5))
-    return x * 0.5 * (1 + curve)
+    # Both are spelled as ONNX Runtime must find them to fuse them again.
+    if approximate:
+        return x * 0.5 * (1 + emit("tanh", x * math.sqrt(2 / math.pi) * (x * 0.044715 * x + 1)))
+    return x * 0.5 * (1 + emit("erf", x / math.sqrt(2)))
+
+
+def _require_real(x: Value) -> None:
+    if not is_float(x.dtype):
+        raise ShapeError(f"the input must hold floats, not {dtype_name(x.dtype)}")

@@ -50,6 +50,12 @@ def squeeze(x: Value, *axes: int) -> Value:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
 
+def along(x: Value, axis: int, *vectors: Value) -> list[Value]:
+    """Vectors with a number for each index of `axis`, shaped to broadcast against `x`."""
+    shape = (x.shape[axis], *(1,) * (x.rank - axis - 1))
+    return [_value("reshape", vector, shape=shape) for vector in vectors]
+
+
 def transpose(x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == list(range(x.rank)) else _value("transpose", x, perm=perm)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from nnkit.ir import OPS, Node
-from nnkit.ir.value import emitter
 from nnkit.loops import Expr, Index, Operand, variable
 from nnkit.shapes import Shape, Size
 
@@ -79,7 +78,7 @@ def element(op: str, reads: str, **fields: Any) -> Callable[[Formula], Formula]:
 
 
 def pointwise(op: str) -> Callable[[Formula], Formula]:
-    """For an op with broadcasting: `function(*elements, **attrs)`. It may `emit` other such ops."""
+    """For an op with broadcasting: `function(*elements, **attrs)`."""
 
     def define(function: Formula) -> Formula:
         def formula(at: Place, *operands: Operand, **attrs: Any) -> Expr:
@@ -92,9 +91,6 @@ def pointwise(op: str) -> Callable[[Formula], Formula]:
 
 
 def on_elements(op: str, /, *elements: Any, **attrs: Any) -> Expr:
-    function, token = ELEMENTS[op].on_numbers, emitter.set(on_elements)
+    function = ELEMENTS[op].on_numbers
     assert function is not None
-    try:
-        return function(*elements, **{**OPS[op].defaults, **attrs})
-    finally:
-        emitter.reset(token)
+    return function(*elements, **{**OPS[op].defaults, **attrs})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,13 @@ import numpy as np
 from nnkit.errors import ShapeError
 from nnkit.ir import Array, Node, Trait, Type, Value, emit, is_integer
 from nnkit.loops import Expr, Index, Operand, stored, stretched, total, where
-from nnkit.ops.activations import activate, activated, emit_activation, require_activation
+from nnkit.ops.activations import activated, emit_activation, require_activation
 from nnkit.ops.arrays import Arrays
+from nnkit.ops.build import cast
+from nnkit.ops.composite import composite
 from nnkit.ops.define import common_dtype, core_op, float_dtype, require_rank
 from nnkit.ops.elements import OFTEN, Place, element, reduction_axes
-from nnkit.ops.norms import softmax, softmax_of
+from nnkit.ops.norms import softmax_of
 from nnkit.shapes import Size, broadcast_shapes, product, require_equal
 
 
@@ -70,15 +71,10 @@ def _linear_type(x: Value, w: Value, b: Value | None = None, *, activation: str 
     return Type(common_dtype(x, w, b), (*x.shape[:-1], w.shape[1]))
 
 
-def _linear_parts(x: Value, w: Value, b: Value | None = None, *, activation: str | None) -> Value:
-    return emit_activation(x @ w if b is None else x @ w + b, activation)
-
-
-@core_op("linear", "matmul", _linear_type, traits=Trait.PRODUCT, flops=_matmul_flops, decompose=_linear_parts)
-def linear(xp: Arrays, x: Array, w: Array, b: Array = None, *, activation: str | None) -> Array:
+@composite("linear", "matmul", _linear_type, stepwise=True, traits=Trait.PRODUCT, flops=_matmul_flops)
+def linear(x: Value, w: Value, b: Value | None = None, *, activation: str | None) -> Value:
     """`activation(x @ w + b)`, for `w` of shape [in, out]. The bias may be left out."""
-    y = matmul(xp, x, w)
-    return activate(xp, y if b is None else y + b, activation)
+    return emit_activation(x @ w if b is None else x @ w + b, activation)
 
 
 @element("linear", OFTEN)
@@ -169,50 +165,24 @@ def _attention_flops(node: Node) -> Size:
     return scores * (2 * q.shape[-1] + 2 * v.shape[-1] + 5)
 
 
-def _attention_parts(
-    q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, fill: float, zero_nans: bool
-) -> Any:
-    scores = q @ emit("transpose", k, perm=(*range(k.rank - 2), k.rank - 1, k.rank - 2))
-    scores = scores if scale == 1 else scores * scale
-    if mask is not None:
-        scores = emit("where", mask, scores, fill) if mask.dtype == bool else scores + mask
-    weights = emit("softmax", scores, axis=-1)
-    return (emit("where", emit("equal", weights, weights), weights, 0) if zero_nans else weights) @ v
-
-
-@core_op(
-    "attention",
-    "attention",
-    _attention_type,
-    traits=Trait.PRODUCT,
-    flops=_attention_flops,
-    decompose=_attention_parts,
+@composite(
+    "attention", "attention", _attention_type, stepwise=True, traits=Trait.PRODUCT, flops=_attention_flops
 )
 def attention(
-    xp: Arrays,
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array = None,
-    *,
-    scale: float,
-    fill: float,
-    zero_nans: bool,
-    multiply: Callable[..., Array] = matmul,
-) -> Array:
+    q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, fill: float, zero_nans: bool
+) -> Any:
     """`softmax(q @ kᵀ * scale + mask) @ v`, on the last two axes. The mask may be left out.
 
     A boolean mask is not added: where it is false, the score is `fill`. `zero_nans` turns NaN weights into
     0, as for a query from which every key is masked.
     """
-    scores = multiply(xp, q, xp.swapaxes(k, -1, -2)) * scale
+    scores = q @ emit("transpose", k, perm=(*range(k.rank - 2), k.rank - 1, k.rank - 2))
+    scores = scores if scale == 1 else scores * scale
     if mask is not None:
-        scores = (
-            xp.where(mask, scores, np.asarray(fill, scores.dtype)) if mask.dtype == bool else scores + mask
-        )
-    weights = softmax(xp, scores, axis=-1)
-    weights = xp.where(xp.isnan(weights), 0, weights) if zero_nans else weights
-    return multiply(xp, weights.astype(v.dtype), v)
+        scores = emit("where", mask, scores, fill) if mask.dtype == bool else scores + mask
+    weights = emit("softmax", scores, axis=-1)
+    weights = emit("where", emit("equal", weights, weights), weights, 0) if zero_nans else weights
+    return cast(weights, v.dtype) @ v  # on arrays, the weights of 16-bit scores come as float32
 
 
 @element("attention", OFTEN)

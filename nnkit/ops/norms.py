@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import DTYPES, Array, Type, Value, emit
+from nnkit.ir import Array, Type, Value, emit
 from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, where
 from nnkit.ops.arrays import Arrays
+from nnkit.ops.build import along, cast
+from nnkit.ops.composite import composite, of_elements
 from nnkit.ops.define import core_op, float_dtype, per_element, require_distinct, require_rank
 from nnkit.ops.elements import IN_PLACE, ONCE, Place, element, reduction_axes
-from nnkit.ops.reductions import mean_of, reduce_max, reduce_mean, summed
+from nnkit.ops.reductions import mean_of, reduce_max, summed
 from nnkit.shapes import Size, broadcast_shapes, require_equal, require_same_shape
 
 
@@ -102,40 +104,34 @@ def _norm_type(
     return Type(float_dtype(x, scale, bias), x.shape)
 
 
-def _norm_parts(centred: bool) -> Any:
-    def parts(x: Value, scale: Any = None, bias: Any = None, *, axes: Sequence[int], epsilon: float) -> Any:
-        y = emit("cast", x, dtype=DTYPES["f32"]) if x.dtype.itemsize < 4 else x
-        y = y - emit("reduce_mean", y, axes=axes, keepdims=True) if centred else y
-        y = y / emit("sqrt", emit("reduce_mean", y * y, axes=axes, keepdims=True) + epsilon)
-        y = y if y.dtype == x.dtype else emit("cast", y, dtype=x.dtype)
-        y = y if scale is None else y * scale
-        return y if bias is None else y + bias
-
-    return parts
-
-
-@core_op("rms_norm", "norm", _norm_type, flops=per_element(4), decompose=_norm_parts(centred=False))
-def rms_norm(
-    xp: Arrays, x: Array, scale: Array = None, bias: Array = None, *, axes: Any, epsilon: float
-) -> Array:
-    """`x / sqrt(mean(x²) + epsilon) * scale + bias` over `axes`. Scale and bias are optional."""
-    x = xp.widen(x)
-    y = x * (1 / xp.sqrt(reduce_mean(xp, x * x, axes=axes, keepdims=True) + epsilon))
+def _normalized(
+    centred: bool, x: Value, scale: Any = None, bias: Any = None, *, axes: Sequence[int], epsilon: float
+) -> Any:
+    y = cast(x, np.float32) if x.dtype.itemsize < 4 else x
+    y = y - emit("reduce_mean", y, axes=axes, keepdims=True) if centred else y
+    y = cast(y / emit("sqrt", emit("reduce_mean", y * y, axes=axes, keepdims=True) + epsilon), x.dtype)
     y = y if scale is None else y * scale
     return y if bias is None else y + bias
 
 
-@core_op("layer_norm", "norm", _norm_type, flops=per_element(7), decompose=_norm_parts(centred=True))
-def layer_norm(xp: Arrays, x: Array, *affine: Array, axes: Any, epsilon: float) -> Array:
+@composite("rms_norm", "norm", _norm_type, flops=per_element(4))
+def rms_norm(*values: Value, **attrs: Any) -> Any:
+    """`x / sqrt(mean(x²) + epsilon) * scale + bias` over `axes`. Scale and bias are optional."""
+    return _normalized(False, *values, **attrs)
+
+
+@composite("layer_norm", "norm", _norm_type, flops=per_element(7))
+def layer_norm(*values: Value, **attrs: Any) -> Any:
     """`rms_norm` of `x` minus its mean. With other `axes`, it is instance and group normalisation too."""
-    x = xp.widen(x)
-    return rms_norm(xp, x - reduce_mean(xp, x, axes=axes, keepdims=True), *affine, axes=axes, epsilon=epsilon)
+    return _normalized(True, *values, **attrs)
 
 
 def _norm_element(
     centred: bool, at: Place, x: Operand, scale: Operand | None = None, bias: Operand | None = None, *,
     axes: Sequence[int], epsilon: float,
 ) -> Expr:  # fmt: skip
+    """As one kernel, which keeps each row's mean and factor at hand."""
+
     def cell(*inner: Index) -> Expr:
         return x[at.along(*zip(sorted(axes), inner, strict=True))]
 
@@ -165,21 +161,18 @@ def _batch_norm_type(
     return Type(float_dtype(x, scale, bias, mean, variance), x.shape)
 
 
-def _batch_norm_parts(x: Value, *vectors: Value, axis: int, epsilon: float) -> Any:
-    shape = (x.shape[axis], *(1,) * (x.rank - axis - 1))
-    scale, bias, mean, variance = (emit("reshape", vector, shape=shape) for vector in vectors)
+def _standardized(
+    x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float
+) -> Any:
     return (x - mean) * (scale / emit("sqrt", variance + epsilon)) + bias
 
 
-@core_op("batch_norm", "norm", _batch_norm_type, flops=per_element(3), decompose=_batch_norm_parts)
-def batch_norm(xp: Arrays, x: Array, *vectors: Array, axis: int, epsilon: float) -> Array:
+@composite("batch_norm", "norm", _batch_norm_type, flops=per_element(3))
+def batch_norm(x: Value, *vectors: Value, axis: int, epsilon: float) -> Any:
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with stored statistics along `axis`."""
-    trailing = (np.newaxis,) * (x.ndim - axis - 1)
-    scale, bias, mean, variance = (xp.widen(vector)[(slice(None), *trailing)] for vector in vectors)
-    return (xp.widen(x) - mean) * (scale / xp.sqrt(variance + epsilon)) + bias
+    return _standardized(x, *along(x, axis, *vectors), epsilon=epsilon)
 
 
 @element("batch_norm", IN_PLACE)
 def _batch_norm_element(at: Place, x: Operand, *vectors: Operand, axis: int, epsilon: float) -> Expr:
-    scale, bias, mean, variance = (vector[at[axis]] for vector in vectors)
-    return (x[at] - mean) * (scale / apply("sqrt", variance + epsilon)) + bias
+    return of_elements(_standardized, x[at], *(vector[at[axis]] for vector in vectors), epsilon=epsilon)

@@ -1,4 +1,4 @@
-"""A core op, a built-in rule and a backend, each added with no change to any other file."""
+"""Core ops, a built-in rule and a backend, each added with no change to any other file."""
 
 import sys
 from pathlib import Path
@@ -6,16 +6,22 @@ from pathlib import Path
 import numpy as np
 
 import nnkit as nk
-from nnkit.ir import emit
-from nnkit.ops.define import core_op, per_element, unchanged
+from nnkit.ir import Trait, emit
+from nnkit.ops.composite import composite
 from nnkit.passes.rule import family
 from tests.support.models import onnx_runtime
 
 
-@core_op("cube", "elementwise", unchanged, flops=per_element(2), decompose=lambda x: x * x * x)
-def cube(xp, x):
+@composite("cube", "elementwise", traits=Trait.ELEMENTWISE)
+def cube(x):
     """`x³`."""
     return x * x * x
+
+
+@composite("share", "norm")
+def share(x, *, axis=-1, whole=1.0):
+    """Each element's part of the sum along an axis."""
+    return x * whole / emit("reduce_sum", x, axes=(axis,), keepdims=True)
 
 
 @family("cleanup")("pow", example="(x: f32[4]) { k: f32[] = const 3.0; y = pow(x, k) }")
@@ -35,13 +41,18 @@ class Cubes(nk.Backend):
         return lambda x: x**3
 
 
-folder, x = Path(sys.argv[1]), np.float32([1, 2, -3])
-text = "graph(x: f32[n]) {\n k: f32[] = const 3.0\n y = pow(x, k)\n return y }"
+folder, x = Path(sys.argv[1]), np.float32([[1, 2, -1], [2, 0, 2]])
+text = "graph(x: f32[n, 3]) {\n k: f32[] = const 3.0\n c = pow(x, k)\n y = share(c, whole=16.0)\n return y }"
+expected = [[2, 16, -2], [8, 0, 8]]
 graph = nk.optimize(nk.parse(text), verify=True)
-assert [node.op for node in graph.nodes] == ["cube"] and "cube" in graph.draw().svg
-for backend in ("numpy", "xla", Cubes()):
-    assert nk.compile(graph, backend=backend)(x).tolist() == [1, 8, -27]
-for name in ("cube.nnk", "cube.onnx"):
+assert [node.op for node in graph.nodes] == ["cube", "share"]
+assert "cube" in graph.draw().svg and "share" in graph.draw().svg
+for backend in ("numpy", "xla", "native"):
+    program = nk.compile(graph, backend=backend)
+    assert {program.placement[node.name].backend for node in graph.nodes} == {backend}
+    assert program(x).tolist() == expected
+assert nk.compile(graph, backend=[Cubes(), "numpy"])(x).tolist() == expected
+for name in ("new.nnk", "new.onnx"):
     nk.save(graph, folder / name)
-assert nk.compile(nk.load(folder / "cube.nnk"))(x).tolist() == [1, 8, -27]
-assert onnx_runtime(folder / "cube.onnx", {"x": x})["y"].tolist() == [1, 8, -27]
+assert nk.compile(nk.load(folder / "new.nnk"))(x).tolist() == expected
+assert onnx_runtime(folder / "new.onnx", {"x": x})["y"].tolist() == expected

@@ -16,16 +16,14 @@ import jax
 
 from nnkit.ir import OPS, Array, Op, Trait, is_float
 from nnkit.ops import JaxArrays
-from nnkit.ops.linear import attention, matmul
 
 
 def unfused_products() -> dict[str, Op]:
     """The ops to run in place of the core's own: none where XLA can be trusted."""
     if jax.__version_info__ >= (0, 12) or jax.default_backend() != "cpu":
         return {}
-    kernels = {"attention": functools.partial(attention, multiply=functools.partial(_fenced, matmul))}
     return {
-        name: dataclasses.replace(op, kernel=functools.partial(_fenced, kernels.get(name, op.kernel)))
+        name: dataclasses.replace(op, kernel=functools.partial(_fenced, op.kernel))
         for name, op in OPS.items()
         if op.core and op.kernel and Trait.PRODUCT in op.traits
     }

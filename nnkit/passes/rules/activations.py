@@ -17,6 +17,7 @@ from nnkit.passes.rules.formulas import (
     ARITHMETIC,
     ONE,
     Formula,
+    around_curve,
     expand,
     formula_text,
     formulas_below,
@@ -27,7 +28,6 @@ from nnkit.passes.rules.formulas import (
 from nnkit.passes.rules.matching import both_ways, made_by, uniform, with_constant
 
 rule = family("activations")
-_TANH_SCALE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 @rule(
@@ -42,15 +42,14 @@ def recognize_gelu(graph: Neighbourhood, node: Node) -> Answer:
         return Declined(f"{node.inputs[0].name!r} is {formula_text(inner)}, not a formula of one value")
     (x,) = values_in(inner)
     sign = math.copysign(1, inner.get(term(x), 1))  # both curves are odd, and erfc(-x) is 1 - erf(-x)
-    wanted = {term(x): sign * math.sqrt(0.5)}
-    if node.op == "tanh":
-        wanted = {term(x): sign * _TANH_SCALE, term(x, x, x): sign * _TANH_SCALE * _CUBIC}
-    if not matches(inner, wanted, x):
-        return Declined(f"it reads {formula_text(inner)}, where GELU has {formula_text(wanted)}")
-    wanted = {term(x): 0.5, term(x, node.output): sign * 0.5}
+    approximate = node.op == "tanh"
+    argument, wanted = around_curve("gelu", x, {term(node.output): sign}, approximate=approximate)
+    argument = {factors: sign * coefficient for factors, coefficient in argument.items()}
+    if not matches(inner, argument, x):
+        return Declined(f"it reads {formula_text(inner)}, where GELU has {formula_text(argument)}")
     for top, formula in formulas_below(graph, node.output, lambda n: _scales_only(graph, n, x)):
         if matches(formula, wanted, x):
-            return {top: emit("gelu", x, approximate=node.op == "tanh")}
+            return {top: emit("gelu", x, approximate=approximate)}
     return _not_used_as(graph, node.output, wanted)
 
 

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from nnkit.ir import Node, Value
+from nnkit.ir import OPS, Node, Value
+from nnkit.ops.composite import interpret
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rules.matching import is_close, uniform
 
@@ -77,6 +78,24 @@ def _power(a: Formula, exponent: int) -> Formula | None:
     if others or not 1e-30 < abs(coefficient) < 1e30:
         return None
     return {frozenset((value, power * exponent) for value, power in factors): coefficient**exponent}
+
+
+def around_curve(op: str, x: Value, curve: Formula, **attrs: Any) -> tuple[Formula, Formula]:
+    """The definition of an activation that is arithmetic around one other op, such as `erf`.
+
+    Gives what that op reads, and what the activation is if that op gives `curve`.
+    """
+    arguments: list[Formula] = []
+
+    def compute(part: str, *operands: Formula) -> Formula | None:
+        if part in ARITHMETIC:
+            return _combined(part, list(operands))
+        arguments.extend(operands)
+        return curve
+
+    parts: Any = OPS[op].decompose
+    whole = interpret(parts, compute, lambda number, _: {ONE: number}, {term(x): 1.0}, **attrs)
+    return arguments[0], whole
 
 
 def matches(formula: Formula, wanted: Mapping[Term, float], like: Value) -> bool:

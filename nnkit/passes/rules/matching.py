@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from nnkit.ir import OPS, Array, Node, Value, is_float
+from nnkit.ir import OPS, Array, Node, Trait, Value, is_float
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Declined
 
@@ -41,7 +41,7 @@ def is_core(node: Node) -> bool:
 
 def is_pointwise(node: Node) -> bool:
     """Whether each element of the result comes from the same place in the inputs, once they broadcast."""
-    return is_core(node) and OPS[node.op].family in ("elementwise", "activation")
+    return is_core(node) and Trait.ELEMENTWISE in OPS[node.op].traits
 
 
 def both_ways(node: Node) -> Iterator[tuple[Value, Value]]:

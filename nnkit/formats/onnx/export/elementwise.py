@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -144,11 +143,5 @@ def _hard_sigmoid(w: Writer, node: Node) -> Any:
 
 @exports("gelu")
 def _gelu(w: Writer, node: Node) -> Any:
-    """Before opset 20, in the very spellings that ONNX Runtime fuses again."""
-    (x,), approximate = node.inputs, node.attrs["approximate"]
-    if w.opset >= 20:
-        return w.add("Gelu", x, approximate="tanh" if approximate else None)
-    if approximate:
-        inner = (x + emit("pow", x, 3) * 0.044715) * math.sqrt(2 / math.pi)
-        return x * 0.5 * (emit("tanh", inner) + 1)
-    return x * (emit("erf", x / math.sqrt(2)) + 1) * 0.5
+    approximate = "tanh" if node.attrs["approximate"] else None
+    return w.add("Gelu", *node.inputs, approximate=approximate) if w.opset >= 20 else None

@@ -12,11 +12,12 @@ import numpy as np
 from nnkit.formats.tensorflow.lite.dispatch import integer_kernel
 from nnkit.formats.tensorflow.lite.scaling import c_round, fixed_point, is_quantized, scale_and_zero
 from nnkit.ir import Array, Value, emit
-from nnkit.ops import Arrays, activations, build
+from nnkit.ops import Arrays, build
+from nnkit.ops.activations import activate
 from nnkit.ops.fixed_point import shift_ties_away, shift_ties_up
 
 _CURVES: dict[str, Callable[[Array], Array]] = {
-    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+    "LOGISTIC": lambda x: activate(Arrays(), x, "sigmoid"),
     "TANH": np.tanh,
     "ELU": lambda x: np.where(x < 0, np.expm1(x), x),
     "EXP": np.exp,
@@ -47,7 +48,7 @@ for _name, _function in _CURVES.items():
 
 @integer_kernel("GELU")
 def gelu(x: Value, *, out: Value, approximate: bool = False) -> Any:
-    return _curve(functools.partial(activations.gelu, Arrays(), approximate=approximate), x, out=out)
+    return _curve(lambda reals: activate(Arrays(), reals, "gelu_tanh" if approximate else "gelu"), x, out=out)
 
 
 @integer_kernel("HARD_SWISH")

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.ir import Array, Quantization, Value, emit
+from nnkit.ir import OPS, Array, Quantization, Value, emit
 from nnkit.ops import Arrays, build, static
 from nnkit.ops.define import require_choice
-from nnkit.ops.quantization import dequantize as dequantize_kernel
 
 CLAMPS: dict[str, tuple[float | None, float | None]] = {
     "NONE": (None, None),
@@ -106,7 +105,7 @@ def dequantize(x: Value) -> Any:
     pick = 0 if note.axis is None else slice(None)
     scale, zero = np.array(note.scale, np.float32)[pick], np.array(note.zero_point, x.dtype)[pick]
     if x.is_constant:
-        reals = dequantize_kernel(Arrays(), x.data, scale, zero, axis=note.axis)
+        (reals,) = Arrays().apply(OPS["dequantize"], (x.data, scale, zero), {"axis": note.axis})
         return build.constant(reals, name=f"{x.name}/dequantized")
     return emit("dequantize", x, scale, zero, axis=note.axis)
 

@@ -16,7 +16,7 @@ from tests.support import models
 from tests.support.onnx_cases import TRAPS, assert_close, trap_runs
 from tests.support.saving import assert_runs_alike, ops_of, saved, session
 
-pytest.importorskip("onnxruntime")
+onnxruntime = pytest.importorskip("onnxruntime")
 
 LAYER = "graph(x: f32[n, 64]) { w: f32[64, 64] = const\n y = matmul(x, w)\n return y }"
 
@@ -208,3 +208,13 @@ def test_an_int8_tflite_model_keeps_its_exact_results(model_path, name):
     pytest.importorskip("tflite")
     model = assert_runs_alike(nk.optimize(nk.load(model_path(f"mlperf-tiny/{name}.tflite"))), choices=(1,))
     assert "ConvInteger" in ops_of(model)
+
+
+@pytest.mark.parametrize(("approximate", "fused"), [(False, "Gelu"), (True, "FastGelu")])
+def test_onnx_runtime_fuses_a_spelled_out_gelu_again(tmp_path, approximate, fused):
+    body = f"a = sin(x)\n b = gelu(a, approximate={approximate})\n y = cos(b)"
+    nk.save(nk.parse(f"graph(x: f32[n]) {{ {body}\n return y }}"), tmp_path / "ours.onnx", opset=17)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "theirs.onnx"), 3
+    onnxruntime.InferenceSession(tmp_path / "ours.onnx", options)
+    assert ops_of(onnx.load(tmp_path / "theirs.onnx")) == ["Sin", fused, "Cos"]
