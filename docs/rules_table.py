@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from nnkit.backends.xla.rules import cpu_rules
 from nnkit.passes.presets import PRESETS, select
-from nnkit.passes.target import rules_for
-from nnkit.passes.target.inference import remove_stop_gradient
+from nnkit.passes.target import remove_stop_gradient
 
 PAGE = Path(__file__).with_name("rules.md")
 HEAD = """# Rewrite rules
@@ -15,8 +15,8 @@ Every built-in rule, by family. `passes=` and `skip=` take the names of rules, f
 [rewriting](rewriting.md). "Starts at" lists the ops whose nodes a rule is shown, and so the nodes for which
 `why_not` has its reason.
 """
-TARGET = """`nk.compile` adds these for XLA on a CPU. [Performance](performance.md) says where each applies
-and what it gains.
+TARGET = """`nk.compile` adds these, and they keep results to rounding. The last three are for
+[XLA on a CPU](backends.md#xla-on-a-cpu) alone.
 """
 
 
@@ -35,9 +35,7 @@ def page():
     for family in dict.fromkeys(family for families in PRESETS.values() for family in families):
         presets = ", ".join(f"`{name}`" for name, families in PRESETS.items() if family in families)
         parts.append(section(family, f"Presets: {presets}.\n", select(list(PRESETS))))
-    return "\n".join(
-        [*parts, section("target", TARGET, [remove_stop_gradient, *rules_for("cpu", exact=False)])]
-    )
+    return "\n".join([*parts, section("target", TARGET, [remove_stop_gradient, *cpu_rules()])])
 
 
 if __name__ == "__main__":

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit.ir import Array, DType, Graph, Node
+from nnkit.passes import Rule
+from nnkit.passes.target import layout_rules
 
 if TYPE_CHECKING:
     from nnkit.backends.context import Context, Runner
-    from nnkit.passes import Rule
 
 HOST = "host"
 
@@ -71,8 +72,6 @@ class Backend:
 
     def rules(self, exact: bool) -> list[Rule]:
         """The target rewrites for the nodes that are placed here."""
-        from nnkit.passes.target import layout_rules
-
         return layout_rules(self.layout) if self.layout else []
 
     def allocate(self, size: int) -> Any:

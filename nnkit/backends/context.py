@@ -12,7 +12,7 @@ from nnkit.backends.base import Backend
 from nnkit.backends.uploads import Upload, Uploads
 from nnkit.ir import Array, Graph, Node, Op, Value
 from nnkit.ops import Arrays
-from nnkit.passes.target.subnormals import at_risk
+from nnkit.ops.subnormals import at_risk
 from nnkit.shapes import Facts
 
 AS_GIVEN = "as given"

@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from nnkit.backends.base import Backend
+from nnkit.backends.xla import rules  # noqa: F401 - `skip=` may name them on any backend
 from nnkit.errors import InputError, NNKitError, suggest
 
 NAMES = ("native", "numpy", "xla", "xla:cpu", "xla:gpu", "opencl")

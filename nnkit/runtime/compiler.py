@@ -16,7 +16,7 @@ from nnkit.errors import InputError
 from nnkit.ir import Graph, Node, find_op
 from nnkit.ir.usable import runnable
 from nnkit.passes import Bounds, Rule, Veto, presets, run_rules
-from nnkit.passes.target.inference import remove_stop_gradient
+from nnkit.passes.target import remove_stop_gradient
 from nnkit.runtime.costs import Costs
 from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.examples import example_sizes
@@ -77,11 +77,8 @@ class Compiler:
         }
 
     def program(self, source: Graph, groups: Grouping) -> Program:
-        options, tuner = self.options, None
-        if options.tune:
-            alone = partial(compile_graph, options=Options(backend="xla:cpu", optimize=False))
-            tuner = Tuner(options.tune, example_sizes(source, options.sizes), alone)
-            self.target_rules = {name: tuner.steer(rules) for name, rules in self.target_rules.items()}
+        options = self.options
+        tuner = Tuner(options.tune, example_sizes(source, options.sizes)) if options.tune else None
         program = self._compile(source, groups)
         # Kernels are made when they are first needed, so these choices come in time.
         unfused = program.kernels.unfused_nodes(options.unfused or False)

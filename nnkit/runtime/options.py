@@ -60,8 +60,8 @@ class Options:
     def __post_init__(self) -> None:
         for option in fields(self):
             _check(option.name, getattr(self, option.name), **option.metadata)
-        if not self.optimize and (self.passes is not None or self.tune):
-            raise InputError("passes= and tune= work through rewrites, so they need optimize=True.")
+        if not self.optimize and self.passes is not None:
+            raise InputError("passes= chooses rewrites, so it needs optimize=True.")
         if self.shard and self.mesh is None:
             raise InputError('shard= needs a mesh to name axes of. Add one, such as mesh={"data": 4}.')
         if isinstance(self.backend, list | tuple) and not self.backend:

@@ -19,6 +19,7 @@ from nnkit.loops import Loops
 from nnkit.ops import needs_host
 from nnkit.ops.windows import LAST
 from nnkit.passes import Rule
+from nnkit.passes.target import transpose_weights_once
 
 
 class Native(Backend):
@@ -66,6 +67,4 @@ class Native(Backend):
         return roof(self.cpu, self.threads)
 
     def rules(self, exact: bool) -> list[Rule]:
-        from nnkit.passes.target import layout
-
-        return [*super().rules(exact), layout.transpose_weights_once]
+        return [*super().rules(exact), transpose_weights_once]

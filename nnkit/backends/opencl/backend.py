@@ -15,7 +15,7 @@ from nnkit.errors import InputError, suggest
 from nnkit.ir import Array, DType, Node
 from nnkit.ops.windows import LAST
 from nnkit.passes import Rule
-from nnkit.passes.target.layout import transpose_weights_once
+from nnkit.passes.target import transpose_weights_once
 
 _DIVIDING = ("div", "sqrt", "reduce_mean", "avg_pool")  # whose results may be meant to be whole
 

@@ -1,3 +1,1 @@
-"""The `xla` backend: neighbouring nodes become one function that JAX compiles."""
-
-from nnkit.backends.xla.backend import XLA
+"""The `xla` backend: neighbouring nodes become one function that JAX compiles. Start at `backend.py`."""

@@ -10,6 +10,7 @@ import numpy as np
 from nnkit.backends.base import HOST, Backend
 from nnkit.backends.context import Context, Runner
 from nnkit.backends.numpy import HostRunner, missing_kernel
+from nnkit.backends.xla.rules import cpu_rules
 from nnkit.backends.xla.stage import JitStage
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, DType, Graph, Node
@@ -59,9 +60,7 @@ class XLA(Backend):
         return JitStage(piece, context) if self.fuses(piece.nodes[0]) else HostRunner(piece, context)
 
     def rules(self, exact: bool) -> list[Rule]:
-        from nnkit.passes.target import rules_for
-
-        return rules_for("cpu" if self.device.platform == "cpu" else "gpu", exact)
+        return cpu_rules() if self.device.platform == "cpu" else []  # none has been measured on a GPU
 
     def upload(self, array: Array, out: Any = None) -> Any:
         if self.memory == HOST or isinstance(array, jax.Array):

@@ -72,7 +72,7 @@ class JitStage:
         def compile() -> Any:
             lowered = self.lowered(sizes)
             if self._on_cpu:
-                return lowered.compile(cpu_options(self.piece, self.weights, sizes, lowered))
+                return lowered.compile(cpu_options(self.piece, lowered))
             return lowered.compile({"xla_allow_excess_precision": False})  # or it skips casts that round
 
         with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):

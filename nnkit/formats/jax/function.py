@@ -18,7 +18,7 @@ from nnkit.formats.jax.unfused import unfused_products
 from nnkit.ir import Array, Graph, Node, Type, Value, is_float, is_late, raise_problems
 from nnkit.ir.lowering import up_to_date
 from nnkit.ops import JaxArrays, needs_host, run_graph
-from nnkit.passes.target.subnormals import at_risk
+from nnkit.ops.subnormals import at_risk
 
 # From which input on a node reads numbers that were measured or chosen, and not learned.
 _FIRST_FIXED_INPUT = {"batch_norm": 3, "quantize": 1, "dequantize": 1}

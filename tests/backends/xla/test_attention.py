@@ -14,9 +14,7 @@ def on_xla(*arrays, **attrs):
         types = (Type(a.dtype, (symbol("n"), *a.shape[1:]) if a.ndim == 4 else a.shape) for a in arrays)
         inputs = [builder.input(name, each) for name, each in zip("qkvm", types, strict=False)]
         graph = builder.finish([emit("attention", *inputs, **attrs)])
-    program = nk.compile(graph, backend="xla", exact=False)
-    assert "attention_divides_last" in [step.name for step in program.graph.history]
-    return program(*arrays)
+    return nk.compile(graph, backend="xla")(*arrays)
 
 
 def by_definition(q, k, v, mask=0, *, scale, zero_nans=False):

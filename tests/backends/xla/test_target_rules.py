@@ -1,7 +1,4 @@
-"""Every way of running a conv, forced, against JAX's own convolution."""
-
-import dataclasses
-from functools import partial
+"""XLA's ways of running a conv, against JAX's own convolution."""
 
 import jax
 import numpy as np
@@ -10,15 +7,17 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import nnkit as nk
+from nnkit.backends.xla import rules
 from nnkit.ir import Builder, Type, emit
 from nnkit.ir.parser import parse_example
 from nnkit.ir.verifier import verify
 from nnkit.ops import Arrays, JaxArrays, run_graph
 from nnkit.passes import run_rules
-from nnkit.passes.target import convs, layout_rules, winograd
+from nnkit.passes.target import layout_rules
 from nnkit.shapes import symbol
 from nnkit.shapes.legal import broken
 from tests.support.models import assert_matches
+from tests.support.runtime import output_of, python
 
 F32 = np.dtype(np.float32)
 
@@ -27,50 +26,37 @@ def draw(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def layer(op, channels, filter_shape, made, **attrs):
+def layer(channels, filter_shape, made, **attrs):
     with Builder() as builder:
         space = [symbol(f"side{axis}") for axis in range(len(filter_shape) - 2)]
         x = builder.input("x", Type(F32, (symbol("n"), channels, *space)))
-        return builder.finish([emit(op, x, draw(*filter_shape), draw(made), **attrs)])
+        return builder.finish([emit("conv", x, draw(*filter_shape), draw(made), **attrs)])
 
 
 @pytest.mark.parametrize(
     "rule",
-    [
-        convs.pointwise_conv_as_matmul,
-        convs.conv_as_matmul,
-        convs.depthwise_conv_as_shifts,
-        convs.transposed_conv_as_conv,
-        convs.conv_1d_as_2d,
-        winograd.winograd_conv,
-    ],
+    [rules.pointwise_conv_as_matmul, rules.depthwise_conv_as_shifts, rules.conv_1d_as_2d],
     ids=lambda rule: rule.name,
 )
 @settings(max_examples=12)
 @given(data=st.data())
 def test_a_method_keeps_the_result(rule, data):
-    rank = {winograd.winograd_conv: 2, convs.conv_1d_as_2d: 1}.get(rule) or data.draw(st.integers(1, 3))
+    rank = 1 if rule is rules.conv_1d_as_2d else data.draw(st.integers(1, 3))
 
     def per_axis(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * rank))
 
     window, strides, dilations = per_axis(2, 3), per_axis(1, 3), per_axis(1, 2)
-    op, filter_shape, made, groups = "conv", (4, 3), 4, 1
-    if rule is convs.pointwise_conv_as_matmul:
+    filter_shape, made, groups = (4, 3), 4, 1
+    if rule is rules.pointwise_conv_as_matmul:
         window = (1,) * rank
-    elif rule is winograd.winograd_conv:
-        window, strides, dilations = (3, data.draw(st.integers(1, 4))), (1, 1), (1, 1)
-    elif rule is convs.depthwise_conv_as_shifts:
+    elif rule is rules.depthwise_conv_as_shifts:
         made, groups = data.draw(st.sampled_from([3, 6])), 3
         filter_shape = made, 1
-    elif rule is convs.transposed_conv_as_conv:
-        op, filter_shape, dilations = "conv_transpose", (3, 4), (1,) * rank
-        window = tuple(np.multiply(per_axis(1, 3), strides).tolist())
-    pads = tuple(zip(per_axis(0, 2), per_axis(-(op != "conv"), 2), strict=True))
+    pads = tuple(zip(per_axis(0, 2), per_axis(0, 2), strict=True))
     attrs = {"strides": strides, "dilations": dilations, "pads": pads, "groups": groups, "activation": "tanh"}
-    graph = layer(op, 3, (*filter_shape, *window), made, **attrs)
-    forced = dataclasses.replace(rule, function=partial(rule.function, forced=True))
-    rewritten = run_rules(graph, [forced, *layout_rules("channels_last")])
+    graph = layer(3, (*filter_shape, *window), made, **attrs)
+    rewritten = run_rules(graph, [rule, *layout_rules("channels_last")])
     assert rule.name in [step.name for step in rewritten.history]
     verify(rewritten)
     x = draw(data.draw(st.integers(1, 2)), 3, *per_axis(1, 9)) / 4
@@ -83,14 +69,15 @@ def test_a_method_keeps_the_result(rule, data):
     assert_matches(run_graph(Arrays(), rewritten, [x])[0], np.asarray(expected[0]))
 
 
-def test_exact_leaves_out_what_turns_infinity_into_nan():
-    graph = layer("conv", 96, (96, 96, 3, 3), 96, strides=(1, 1), dilations=(1, 1), pads=((1, 1), (1, 1)))
-    x = draw(1, 96, 8, 8)
-    x[0, 0, 4, 4] = np.inf
-    assert "winograd_conv" in [
-        step.name for step in nk.compile(graph, backend="xla", exact=False).graph.history
-    ]
-    assert not np.isnan(nk.compile(graph, backend="xla")(x)).any()
+def test_their_names_are_known_on_any_backend_and_without_jax():
+    code = """
+import sys, nnkit as nk
+graph = nk.parse("graph(x: f32[1]) { y = neg(x)\\n return y }")
+nk.optimize(graph, passes=["conv_1d_as_2d"])
+nk.compile(graph, backend="numpy", skip=["depthwise_conv_as_shifts"])
+assert "jax" not in sys.modules
+"""
+    output_of(python(code))
 
 
 def test_a_sum_over_a_product_with_one_repeated_number_is_right():
@@ -120,15 +107,3 @@ def test_compare_sees_through_a_change_of_layout():
       a = conv(x, w, {conv})\n b = conv(a, w, {conv})\n y = conv(b, w, {conv})\n return y }}""")
     found = nk.compare(graph, nk.compile(graph, backend="xla"))
     assert found.matches and [row.name for row in found.rows] == ["a", "b", "y"]
-
-
-@pytest.mark.parametrize("dtype", ["f32", "i8"])
-def test_a_max_pool_as_shifts_never_picks_its_padding(dtype):
-    pool = "window=(3, 2), strides=(2, 1), pads=((1, 1), (1, 0)), dilations=(1, 2)"
-    graph = nk.parse(f"graph(x: {dtype}[1, 2, n, 6]) {{ y = max_pool(x, {pool})\n return y }}")
-    program = nk.compile(graph, backend="xla")
-    assert "max_pool_as_shifts" in [step.name for step in program.graph.history]
-    x = (-5 - abs(draw(1, 2, 7, 6)) * 9).astype(program.graph.inputs[0].dtype)
-    window, pads = ((1, 1, 3, 2), (1, 1, 2, 1)), ((0, 0), (0, 0), (1, 1), (1, 0))
-    expected = jax.lax.reduce_window(x, x.dtype.type(-128), jax.lax.max, *window, pads, None, (1, 1, 1, 2))
-    np.testing.assert_array_equal(program(x), expected)

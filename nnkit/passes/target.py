@@ -1,17 +1,33 @@
-"""Choosing the layout of convolutions and pools. The `layout` family then cancels the transposes."""
+"""The target rules that backends share. They make a graph faster to run, and not simpler.
+
+`nk.compile` adds them. Rules that suit only one backend live with it.
+"""
 
 from __future__ import annotations
 
 from nnkit.ir import Node, Value
 from nnkit.ops import build
 from nnkit.ops.windows import FIRST, LAST, data_perm, filter_perm
+from nnkit.passes import presets
 from nnkit.passes.neighbourhood import Neighbourhood
-from nnkit.passes.rule import Answer, Declined, family
+from nnkit.passes.rule import Answer, Declined, Rule, family
 from nnkit.passes.rules.folding import evaluated
 
 rule = family("target")
 _WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
 _POOL = "window=(2, 2), strides=(2, 2), pads=((0, 0), (0, 0)), dilations=(1, 1)"
+
+
+def layout_rules(wanted: str) -> list[Rule]:
+    """Move convolutions and pools to a layout, and cancel the transposes between them."""
+    move = channels_last if wanted == LAST else channels_first
+    return [move, *presets.select(["basic", "chains", "layout"])]
+
+
+@rule("stop_gradient", example="(x: f32[4]) { a = stop_gradient(x); y = exp(a) }")
+def remove_stop_gradient(graph: Neighbourhood, node: Node) -> Answer:
+    """A program has no derivatives, so the node would only hide a pattern from other rules."""
+    return node.inputs[0]
 
 
 @rule(*_WINDOWED, example=f"(x: f32[n, 3, 8, 8]) {{ y = max_pool(x, {_POOL}) }}")
@@ -32,7 +48,7 @@ def channels_first(graph: Neighbourhood, node: Node) -> Answer:
     "y = matmul(h, t) }",
 )
 def transpose_weights_once(graph: Neighbourhood, node: Node) -> Answer:
-    """A transposed constant becomes a constant even if it is shared, for a backend that packs its weights."""
+    """A transposed constant becomes a constant even if it is shared, so that no call has to copy it."""
     return evaluated(graph, node, at_any_size=True) if node.inputs[0].is_constant else None
 
 
