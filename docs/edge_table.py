@@ -6,22 +6,19 @@ from pathlib import Path
 
 import nnkit.formats.tensorflow.graphdef
 import nnkit.formats.tensorflow.lite  # noqa: F401 - registers the ops
-from nnkit.formats.tensorflow.lite.dispatch import INTEGER_KERNELS, keeps_codes
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
+from nnkit.formats.dialects import LOWERINGS
+from nnkit.formats.tensorflow.lite.dispatch import INTEGER_KERNELS
 
 PAGE = Path(__file__).with_name("edge.md")
 
 
 def table():
     names = defaultdict(list)
-    for name, (family, _) in sorted(LOWERINGS.items()):
+    for name, lowering in sorted(LOWERINGS.items()):
         dialect, _, kind = name.partition(".")
-        if kind.islower():  # a reader's own
-            continue
-        takes_codes = dialect == "tflite" and (name in INTEGER_KERNELS or keeps_codes(name))
-        names[family, dialect].append(
-            f"**{kind}**" if takes_codes and not kind.endswith(("LSTM", "RNN")) else kind
-        )
+        if dialect in ("tf", "tflite") and not kind.islower():  # which would be a reader's own
+            takes_codes = dialect == "tflite" and (name in INTEGER_KERNELS or lowering.keeps_codes)
+            names[lowering.family, dialect].append(f"**{kind}**" if takes_codes else kind)
     families = sorted({family for family, _ in names})
     rows = [
         [family, ", ".join(names[family, "tflite"]), ", ".join(names[family, "tf"])] for family in families

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from nnkit.formats.dialects import LOWERINGS
 from nnkit.ir import Node, Version, find_op
 
 
@@ -16,9 +17,7 @@ def input_roles(node: Node) -> list[str]:
     if op and op.infer:
         names = _parameters(op.infer)
     elif op and node.dialect in ("tf", "tflite"):
-        from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
-
-        names = _parameters(LOWERINGS[node.op][1]) if node.op in LOWERINGS else ()
+        names = _parameters(LOWERINGS[node.op].function) if node.op in LOWERINGS else ()
     else:
         names = _onnx_inputs(node.op, version.number) if version else ()
     rest = len(node.inputs) - len(names) + 1

@@ -19,6 +19,7 @@ from tests.support.tflite import (
 
 FLOAT_CASES, INTEGER_CASES = [], []
 BOOLS = (False, True)
+INT32, INT64 = 2, 4  # in the schema's TensorType
 
 
 def f32(*shape, **fields):
@@ -378,6 +379,9 @@ def integer_cases(dtype):
     for shape, options in SPREADS:
         w, b = layer(x, 3, 3, 3, 2, axis=0)
         coded("TRANSPOSE_CONV", [const(shape), w, x, b], "TransposeConv", **options)
+    for sums in (INT32, INT64):  # with no bias, only the option tells
+        unbiased = [const(shape), w, x]
+        coded("TRANSPOSE_CONV", unbiased, "TransposeConv", only="int16", quantizedBiasType=sums, **options)
     for axis, keep in itertools.product((None, 0), BOOLS):
         x = q(-1, 40, 12)
         coded(

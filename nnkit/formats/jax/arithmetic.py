@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.jax.dialect import NoCoreOp, lowers
+from nnkit.formats.dialects import lowers
+from nnkit.formats.jax.dialect import NoCoreOp
 from nnkit.formats.numerics import erfc, saturating_cast
 from nnkit.ir import Node, Value, emit, is_float, is_integer
 from nnkit.ops import build
@@ -46,33 +47,37 @@ def _primitive(node: Node) -> str:
     return node.op.rpartition(".")[2]
 
 
-@lowers(*_CORE_OPS)
-def _same(node: Node, *inputs: Value) -> Any:
+@lowers("jax", " ".join(f"jax.{name}" for name in _CORE_OPS))
+def _same(*inputs: Value, node: Node) -> Any:
     return emit(_CORE_OPS[_primitive(node)], *inputs)
 
 
-@lowers(*_FORMULAS)
-def _formula(node: Node, *inputs: Value) -> Any:
+@lowers("jax", " ".join(f"jax.{name}" for name in _FORMULAS))
+def _formula(*inputs: Value, node: Node) -> Any:
     return _FORMULAS[_primitive(node)](*inputs)
 
 
-@lowers("nn.gelu", "nn.log_softmax", "nn.relu", "nn.silu", "nn.softmax", "nn.softplus")
-def _composite(node: Node, x: Value) -> Any:
-    return emit(_primitive(node), x, **node.attrs)
+@lowers(
+    "jax",
+    "jax.nn.gelu jax.nn.log_softmax jax.nn.relu jax.nn.silu jax.nn.softmax jax.nn.softplus",
+    passes_on="approximate axis",
+)
+def _composite(x: Value, *, node: Node, **attrs: Any) -> Any:
+    return emit(_primitive(node), x, **attrs)
 
 
-@lowers("stop_gradient")
-def _stop_gradient(node: Node, x: Value) -> Any:
+@lowers("jax", "jax.stop_gradient")
+def _stop_gradient(x: Value) -> Any:
     return emit("stop_gradient", x) if is_float(x.dtype) else x
 
 
-@lowers("mul")
-def _mul(node: Node, a: Value, b: Value) -> Any:
+@lowers("jax", "jax.mul", ignores="out_dtype")
+def _mul(a: Value, b: Value, *, node: Node) -> Any:
     return build.cast(a, node.output.dtype) * build.cast(b, node.output.dtype)
 
 
-@lowers("div", "rem")
-def _divide(node: Node, a: Value, b: Value) -> Any:
+@lowers("jax", "jax.div jax.rem")
+def _divide(a: Value, b: Value, *, node: Node) -> Any:
     if is_float(b.dtype) or (b.is_constant and b.data.all()):
         return emit(_primitive(node), a, b)
     by_zero = emit("equal", b, 0)  # XLA then gives all bits set, and leaves the whole as the remainder
@@ -80,22 +85,22 @@ def _divide(node: Node, a: Value, b: Value) -> Any:
     return emit("where", by_zero, ~np.zeros((), a.dtype) if node.op == "jax.div" else a, result)
 
 
-@lowers("erfc")
-def _erfc(node: Node, x: Value) -> Any:
+@lowers("jax", "jax.erfc")
+def _erfc(x: Value) -> Any:
     if x.dtype.itemsize > 4:
         raise NoCoreOp
     return erfc(x)
 
 
-@lowers("select_n")
-def _select(node: Node, which: Value, result: Value, *cases: Value) -> Any:
+@lowers("jax", "jax.select_n")
+def _select(which: Value, result: Value, *cases: Value) -> Any:
     for index, case in enumerate(cases, 1):
         result = emit("where", which if which.dtype == bool else which >= index, case, result)
     return result
 
 
-@lowers("integer_pow")
-def _integer_pow(node: Node, x: Value, *, y: int) -> Any:
+@lowers("jax", "jax.integer_pow")
+def _integer_pow(x: Value, *, y: int) -> Any:
     if y == 0:
         return build.full(x.shape, 1, x.dtype)
     result = x
@@ -104,8 +109,8 @@ def _integer_pow(node: Node, x: Value, *, y: int) -> Any:
     return result if y > 0 else 1 / result
 
 
-@lowers("round")
-def _round(node: Node, x: Value, *, rounding_method: str) -> Any:
+@lowers("jax", "jax.round")
+def _round(x: Value, *, rounding_method: str) -> Any:
     if rounding_method == "to_nearest_even":
         return emit("round", x)
     even = emit("round", x)
@@ -113,14 +118,14 @@ def _round(node: Node, x: Value, *, rounding_method: str) -> Any:
     return emit("where", is_tie, x + emit("sign", x) * 0.5, even)
 
 
-@lowers("shift_right_arithmetic", "shift_right_logical")
-def _shift_right(node: Node, x: Value, by: Value) -> Any:
+@lowers("jax", "jax.shift_right_arithmetic jax.shift_right_logical")
+def _shift_right(x: Value, by: Value, *, node: Node) -> Any:
     dtype = np.dtype(f"{'u' if node.op.endswith('logical') else 'i'}{x.dtype.itemsize}")
     return build.cast(emit("shift_right", build.cast(x, dtype), build.cast(by, dtype)), x.dtype)
 
 
-@lowers("convert_element_type")
-def _convert(node: Node, x: Value) -> Any:
+@lowers("jax", "jax.convert_element_type", ignores="new_dtype weak_type")
+def _convert(x: Value, *, node: Node) -> Any:
     dtype = node.output.dtype
     if is_float(x.dtype) and is_integer(dtype):
         return saturating_cast(x, dtype)
@@ -129,48 +134,48 @@ def _convert(node: Node, x: Value) -> Any:
     return build.cast(x, dtype)
 
 
-@lowers("bitcast_convert_type")
-def _bitcast(node: Node, x: Value) -> Any:
+@lowers("jax", "jax.bitcast_convert_type", ignores="new_dtype")
+def _bitcast(x: Value, *, node: Node) -> Any:
     return emit("bitcast", x, dtype=node.output.dtype)
 
 
-@lowers("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_mean")
-def _reduce(node: Node, x: Value, *, axes: Any, keepdims: bool = False) -> Any:
+@lowers("jax", "jax.reduce_sum jax.reduce_prod jax.reduce_max jax.reduce_min jax.reduce_mean")
+def _reduce(x: Value, *, node: Node, axes: Any, keepdims: bool = False) -> Any:
     return emit(_primitive(node), x, axes=axes, keepdims=keepdims) if axes else x
 
 
-@lowers("psum")
-def _sum_over_mapped_axis(node: Node, *inputs: Value, axes: Any) -> Any:
+@lowers("jax", "jax.psum", only={"axis_index_groups": None})
+def _sum_over_mapped_axis(*inputs: Value, axes: Any) -> Any:
     return [emit("reduce_sum", x, axes=axes) for x in inputs]
 
 
-@lowers("reduce_and", "reduce_or")
-def _reduce_booleans(node: Node, x: Value, *, axes: Any) -> Any:
+@lowers("jax", "jax.reduce_and jax.reduce_or")
+def _reduce_booleans(x: Value, *, node: Node, axes: Any) -> Any:
     if x.dtype != bool:
         raise NoCoreOp
     return emit("reduce_min" if node.op == "jax.reduce_and" else "reduce_max", x, axes=axes)
 
 
-@lowers("argmax", "argmin")
-def _arg(node: Node, x: Value, *, axes: Any) -> Any:
+@lowers("jax", "jax.argmax jax.argmin", ignores="index_dtype")
+def _arg(x: Value, *, node: Node, axes: Any) -> Any:
     return build.cast(emit(_primitive(node), x, axis=axes[0]), node.output.dtype)
 
 
-@lowers("cumsum", "cumprod")
-def _cumulative(node: Node, x: Value, *, axis: int, reverse: bool) -> Any:
+@lowers("jax", "jax.cumsum jax.cumprod")
+def _cumulative(x: Value, *, node: Node, axis: int, reverse: bool) -> Any:
     return emit(
         "cumulative", x, axis=axis, combine="add" if node.op == "jax.cumsum" else "mul", reverse=reverse
     )
 
 
-@lowers("top_k")
-def _top_k(node: Node, x: Value, *, k: int, axis: int = -1) -> Any:
+@lowers("jax", "jax.top_k", ignores="is_stable")
+def _top_k(x: Value, *, node: Node, k: int, axis: int = -1) -> Any:
     values, indices = emit("top_k", x, k=k, axis=axis, total_order=True)
     return values, build.cast(indices, node.outputs[1].dtype)
 
 
-@lowers("sort")
-def _sort(node: Node, keys: Value, *others: Value, dimension: int, num_keys: int) -> Any:
+@lowers("jax", "jax.sort", ignores="is_stable")
+def _sort(keys: Value, *others: Value, dimension: int, num_keys: int) -> Any:
     if num_keys > 1:
         raise NoCoreOp
     ordered, order = emit("top_k", keys, k=keys.shape[dimension], axis=dimension, largest=False)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.jax.dialect import NoCoreOp, lowers
+from nnkit.formats.dialects import lowers
+from nnkit.formats.jax.dialect import NoCoreOp
 from nnkit.formats.jax.structure import flip, pad
 from nnkit.ir import Node, Value, emit, is_float
 from nnkit.ops import build
@@ -22,8 +23,8 @@ def _accumulated(node: Node, *operands: Value) -> list[Value]:
     return [build.cast(operand, widest.dtype) for operand in operands]
 
 
-@lowers("dot_general")
-def _dot(node: Node, a: Value, b: Value, *, dimension_numbers: Any) -> Any:
+@lowers("jax", "jax.dot_general", ignores="precision preferred_element_type")
+def _dot(a: Value, b: Value, *, node: Node, dimension_numbers: Any) -> Any:
     (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
     weights_first = a.is_constant and not b.is_constant
     a, b = _accumulated(node, a, b)
@@ -49,12 +50,12 @@ def _product(a: Value, a_batch: Any, a_summed: Any, b: Value, b_batch: Any, b_su
     return build.reshape(a @ b, [*batch, *rows, *columns])
 
 
-@lowers("conv_general_dilated")
+@lowers("jax", "jax.conv_general_dilated", ignores="precision preferred_element_type")
 def _conv(
-    node: Node,
     x: Value,
     w: Value,
     *,
+    node: Node,
     window_strides: Any,
     padding: Any,
     lhs_dilation: Any,
@@ -100,14 +101,15 @@ def is_plain_pool(node: Node) -> bool:
     return fixed and set(node.attrs["base_dilation"]) == {1}
 
 
-@lowers("reduce_window_max", "reduce_window_min", "reduce_window_sum", "reduce_window_mean")
+@lowers("jax", "jax.reduce_window_max jax.reduce_window_min jax.reduce_window_sum jax.reduce_window_mean")
 def _pool(
-    node: Node,
     x: Value,
     *,
+    node: Node,
     window_dimensions: Any,
     window_strides: Any,
     padding: Any,
+    base_dilation: Any,  # `is_plain_pool` reads it off the node
     window_dilation: Any,
 ) -> Any:
     kind, untouched = node.op.rpartition("_")[2], (1, 1, (0, 0), 1)

@@ -1,22 +1,25 @@
-"""The `jax` dialect: a node lowers to core ops if it can, and else to an opaque node that XLA runs."""
+"""The `jax` dialect: a node lowers to core ops if it can, and else to an opaque node that XLA runs.
+
+A function may ask for the `node`, whose outputs have the types that JAX found.
+"""
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from nnkit.errors import ShapeError
+from nnkit.formats.dialects import Lowering, keywords
 from nnkit.formats.jax import jaxprs
 from nnkit.ir import OPS, Array, Node, Op, Trait, Type, Value, emit, register
 from nnkit.ops import Arrays
 from nnkit.shapes import Size, substitute, symbol
 
-Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+# Where results lie, and how well a compiler should approximate. Each version of JAX has them on more ops.
+_HINTS = ("sharding", "out_sharding", "accuracy")
 
 
 class NoCoreOp(Exception):
@@ -40,40 +43,26 @@ class Equation:
         return f"<JAX's {self.eqn.primitive.name}>"
 
 
-def lowers(*primitives: str) -> Callable[[Lowering], Lowering]:
-    """Register `function(node, *inputs, **attributes)`. The node's outputs have the types that JAX found.
-
-    It gets only the attributes that it names: each version of JAX adds hints for its compiler.
-    """
-
-    def define(function: Lowering) -> Lowering:
-        wanted = inspect.getfullargspec(function).kwonlyargs
-
-        def lower(node: Node) -> Any:
-            return function(node, *node.inputs, **{k: v for k, v in node.attrs.items() if k in wanted})
-
-        for name in primitives:
-            register(Op(f"jax.{name}", "jax", lower=functools.partial(_core_or_opaque, lower)))
-        return function
-
-    return define
-
-
 def source_op(primitive: str) -> str:
     """The name of a primitive's op, which is registered now if it has no lowering."""
     name = f"jax.{primitive}"
     return name if name in OPS else register(Op(name, "jax", lower=_opaque)).name
 
 
-def _core_or_opaque(lower: Callable[[Node], Any], node: Node) -> Any:
+def lower_node(lowering: Lowering, node: Node) -> Any:
     equation = node.annotation(Equation)
-    if equation is None or node.subgraphs:
-        return lower(node)
-    if not jaxprs.is_real(equation.eqn):
+    if node.subgraphs:  # the reader has put its parameters in other words
+        equation = None
+    if equation and not jaxprs.is_real(equation.eqn):
         return _opaque(node)
+    parameters = equation.eqn.params if equation else {}  # a node holds only those that are plain data
+    lowering.require_known({**parameters, **node.attrs}, keywords(lowering.function).union(_HINTS) - {"node"})
+    lowering.require_ranks(node)
     try:
-        return lower(node)
+        return lowering.call(node, node=node)
     except (NoCoreOp, ShapeError):  # JAX allows what some core ops refuse, such as a window past the end
+        if equation is None:
+            raise
         return _opaque(node)
 
 

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.jax.dialect import NoCoreOp, lowers
+from nnkit.formats.dialects import lowers
+from nnkit.formats.jax.dialect import NoCoreOp
 from nnkit.formats.jax.structure import cut, spread
 from nnkit.ir import Node, Value, emit
 from nnkit.ops import build, partial_sizes
@@ -122,16 +123,9 @@ def _windows(x: Value, indices: Value, sizes: Shape, numbers: Any) -> _Windows:
     return windows
 
 
-@lowers("gather")
+@lowers("jax", "jax.gather", ignores="indices_are_sorted unique_indices")
 def _gather(
-    node: Node,
-    x: Value,
-    indices: Value,
-    *,
-    dimension_numbers: Any,
-    slice_sizes: Shape,
-    mode: str,
-    fill_value: Any,
+    x: Value, indices: Value, *, dimension_numbers: Any, slice_sizes: Shape, mode: str, fill_value: Any
 ) -> Any:
     window_axes, collapsed, _, shared, _ = dimension_numbers
     windows = _windows(x, indices, slice_sizes, dimension_numbers)
@@ -143,9 +137,13 @@ def _gather(
     return emit("where", spread(windows.in_range(), batch_axes, y.rank), y, fill_value)
 
 
-@lowers(*(f"scatter{suffix}" for suffix in _COMBINERS))
+@lowers(
+    "jax",
+    " ".join(f"jax.scatter{suffix}" for suffix in _COMBINERS),
+    ignores="indices_are_sorted unique_indices update_jaxpr update_consts",
+)
 def _scatter(
-    node: Node, x: Value, indices: Value, updates: Value, *, dimension_numbers: Any, mode: str
+    x: Value, indices: Value, updates: Value, *, node: Node, dimension_numbers: Any, mode: str
 ) -> Any:
     if node.op == "jax.scatter" and "update_jaxpr" not in node.attrs:  # `.at[].apply` has its own combiner
         raise NoCoreOp
@@ -160,14 +158,14 @@ def _scatter(
     return _windows(x, indices, sizes, dimension_numbers).write(updates, gone, combine, drop=mode != "clip")
 
 
-@lowers("dynamic_slice")
-def _dynamic_slice(node: Node, x: Value, *starts: Value, slice_sizes: Shape) -> Any:
+@lowers("jax", "jax.dynamic_slice")
+def _dynamic_slice(x: Value, *starts: Value, slice_sizes: Shape) -> Any:
     y, order = _one_window(x, slice_sizes, starts).read(gone=())
     return build.transpose(y, order)
 
 
-@lowers("dynamic_update_slice")
-def _dynamic_update_slice(node: Node, x: Value, update: Value, *starts: Value) -> Any:
+@lowers("jax", "jax.dynamic_update_slice")
+def _dynamic_update_slice(x: Value, update: Value, *starts: Value) -> Any:
     windows = _one_window(x, update.shape, starts)
     return windows.write(update, (), "set", drop=False) if windows.starts else update
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.jax.dialect import lowers
+from nnkit.formats.dialects import lowers
 from nnkit.ir import Graph, Node, Value, current_builder, emit, rebuild
 from nnkit.ops import build
 from nnkit.ops.movement import with_size
@@ -20,8 +20,8 @@ def spread(x: Value, axes: Sequence[int], rank: int) -> Value:
     return build.reshape(x, [sizes.get(axis, 1) for axis in range(min(axes, default=rank), rank)])
 
 
-@lowers("broadcast_in_dim")
-def _broadcast(node: Node, x: Value, *, shape: Shape, broadcast_dimensions: Any) -> Any:
+@lowers("jax", "jax.broadcast_in_dim")
+def _broadcast(x: Value, *, shape: Shape, broadcast_dimensions: Any) -> Any:
     x = build.transpose(x, np.argsort(broadcast_dimensions).tolist())
     sizes = dict(zip(sorted(broadcast_dimensions), x.shape, strict=True))
     if all(sizes.get(axis, 1) == size for axis, size in enumerate(shape)):
@@ -29,22 +29,22 @@ def _broadcast(node: Node, x: Value, *, shape: Shape, broadcast_dimensions: Any)
     return build.broadcast(spread(x, list(sizes), len(shape)), shape)
 
 
-@lowers("reshape", "squeeze")
-def _reshape(node: Node, x: Value, *, dimensions: Any) -> Any:
+@lowers("jax", "jax.reshape jax.squeeze", ignores="new_sizes")
+def _reshape(x: Value, *, node: Node, dimensions: Any) -> Any:
     if node.op == "jax.reshape" and dimensions is not None:
         x = build.transpose(x, dimensions)
     return build.reshape(x, node.output.shape)
 
 
-@lowers("transpose")
-def _transpose(node: Node, x: Value, *, permutation: Any) -> Any:
+@lowers("jax", "jax.transpose")
+def _transpose(x: Value, *, node: Node, permutation: Any) -> Any:
     if x.rank > 1 and x.shape[permutation[0]] == 1 and sorted(permutation[1:]) == list(permutation[1:]):
         return build.reshape(x, node.output.shape)  # `vmap` over one group, as in dot_product_attention
     return build.transpose(x, permutation)
 
 
-@lowers("rev")
-def _reverse(node: Node, x: Value, *, dimensions: Any) -> Any:
+@lowers("jax", "jax.rev")
+def _reverse(x: Value, *, dimensions: Any) -> Any:
     return flip(x, dimensions)
 
 
@@ -53,8 +53,8 @@ def flip(x: Value, axes: Sequence[int]) -> Any:
     return emit("slice", x, axes=axes, starts=ends, stops=ends, steps=(-1,) * len(axes))
 
 
-@lowers("slice")
-def _slice(node: Node, x: Value, *, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
+@lowers("jax", "jax.slice")
+def _slice(x: Value, *, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
     return cut(x, start_indices, limit_indices, strides)
 
 
@@ -66,33 +66,33 @@ def cut(x: Value, starts: Shape, stops: Shape, steps: Sequence[int] | None = Non
     return emit("slice", x, **dict(columns)) if changed else x
 
 
-@lowers("concatenate")
-def _concatenate(node: Node, *parts: Value, dimension: int) -> Any:
+@lowers("jax", "jax.concatenate")
+def _concatenate(*parts: Value, dimension: int) -> Any:
     return build.concat(parts, dimension)
 
 
-@lowers("stack")
-def _stack(node: Node, *parts: Value, axis: int) -> Any:
+@lowers("jax", "jax.stack")
+def _stack(*parts: Value, axis: int) -> Any:
     return build.stack(parts, axis)
 
 
-@lowers("split")
-def _split(node: Node, x: Value, *, sizes: Shape, axis: int) -> Any:
+@lowers("jax", "jax.split")
+def _split(x: Value, *, sizes: Shape, axis: int) -> Any:
     return emit("split", x, axis=axis, sizes=sizes)
 
 
-@lowers("unstack")
-def _unstack(node: Node, x: Value, *, axis: int) -> Any:
+@lowers("jax", "jax.unstack")
+def _unstack(x: Value, *, axis: int) -> Any:
     return [build.squeeze(part, axis) for part in emit("split", x, axis=axis, sizes=(1,) * x.shape[axis])]
 
 
-@lowers("tile")
-def _tile(node: Node, x: Value, *, reps: Shape) -> Any:
+@lowers("jax", "jax.tile")
+def _tile(x: Value, *, reps: Shape) -> Any:
     return emit("tile", x, repeats=reps)
 
 
-@lowers("pad")
-def _pad(node: Node, x: Value, fill: Value, *, padding_config: Any) -> Any:
+@lowers("jax", "jax.pad")
+def _pad(x: Value, fill: Value, *, padding_config: Any) -> Any:
     pads, gaps = tuple(entry[:2] for entry in padding_config), [entry[2] for entry in padding_config]
     if fill.is_constant:
         return pad(x, pads, gaps, fill.data.item())
@@ -111,19 +111,19 @@ def pad(x: Value, pads: Pads, gaps: Sequence[int], value: float = 0) -> Any:
     return emit("pad", x, pads=pads, value=value) if any(pair != (0, 0) for pair in pads) else x
 
 
-@lowers("iota")
-def _iota(node: Node, *, shape: Shape, dimension: int) -> Any:
+@lowers("jax", "jax.iota", ignores="dtype")
+def _iota(*, node: Node, shape: Shape, dimension: int) -> Any:
     numbers = emit("iota", size=shape[dimension], dtype=node.output.dtype)
     return build.broadcast(spread(numbers, [dimension], len(shape)), shape)
 
 
-@lowers("empty", "empty2")
-def _empty(node: Node, *_: Value) -> Any:
+@lowers("jax", "jax.empty jax.empty2", ignores="shape dtype memory_space")
+def _empty(*_: Value, node: Node) -> Any:
     return build.full(node.output.shape, 0, node.output.dtype)
 
 
-@lowers("dim_as_value")
-def _dim_as_value(node: Node, *, dim: Size) -> Any:
+@lowers("jax", "jax.dim_as_value")
+def _dim_as_value(*, node: Node, dim: Size) -> Any:
     return build.sizes(dim, node.output.dtype)
 
 
@@ -131,16 +131,16 @@ def _lowered(subgraph: Graph) -> Graph:
     return rebuild(subgraph, parent=current_builder())
 
 
-@lowers("cond")
-def _cond(node: Node, *inputs: Value, branches: Sequence[Graph]) -> Any:
+@lowers("jax", "jax.cond")
+def _cond(*inputs: Value, branches: Sequence[Graph]) -> Any:
     return emit("cond", *inputs, branches=tuple(map(_lowered, branches)))
 
 
-@lowers("scan")
-def _scan(node: Node, *inputs: Value, body: Graph) -> Any:
-    return emit("scan", *inputs, **{**node.attrs, "body": _lowered(body)})
+@lowers("jax", "jax.scan", passes_on="carried scanned length reverse")
+def _scan(*inputs: Value, body: Graph, **attrs: Any) -> Any:
+    return emit("scan", *inputs, body=_lowered(body), **attrs)
 
 
-@lowers("while")
-def _while(node: Node, *inputs: Value, body: Graph, carried: int) -> Any:
+@lowers("jax", "jax.while")
+def _while(*inputs: Value, body: Graph, carried: int) -> Any:
     return emit("loop", np.int64(np.iinfo(np.int64).max), *inputs, body=_lowered(body), carried=carried)

@@ -1,38 +1,41 @@
-"""Defining an ONNX op: one function that takes its inputs, and its attributes as keyword arguments.
+"""The `onnx` dialect. `nnkit.formats.dialects` says how its ops are defined.
 
-An optional input that is left out arrives as None. Where an attribute became an input in a later
-opset, one parameter takes both forms, and `ints` or `number` reads either. A function may also ask
-for `opset`, and for `outputs`, the number of outputs that the node has. If it returns None, the
-node is lowered as the function body by which ONNX defines its op.
+Where an attribute became an input in a later opset, one parameter takes both forms, and `ints` or `number`
+reads either. A function may also ask for `opset`, and for `outputs`, the number of outputs that the node has.
+Its `**attrs` take what ONNX's schema lists. If it returns None, the node is lowered as the function body by
+which ONNX defines its op.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.formats.dialects import LOWERINGS, Lowering, keywords
 from nnkit.formats.onnx.schemas import (
+    attribute_names,
     breach_of_schema,
     inline_definition,
     opset_of,
-    output_types,
     require_attribute_types,
 )
 from nnkit.formats.onnx.tensors import dtype_of
-from nnkit.ir import ABSENT, DTYPES, DType, Late, Node, Op, Value, current_builder, emit, register
+from nnkit.ir import ABSENT, DTYPES, DType, Late, Node, Value, current_builder, emit
 from nnkit.ops import static, static_sizes
 from nnkit.ops.indexing import REFUSED_INDEX
 from nnkit.shapes import Size
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Ints: TypeAlias = "Sequence[int]"
 Operand: TypeAlias = "Value | Sequence[Any]"
 """An input, or the attribute that it was in older opsets."""
 
 _RUNNABLE = frozenset(DTYPES.values()) - {DTYPES["c64"], DTYPES["c128"]}
+_signature = functools.cache(inspect.signature)
 
 
 class AsDefined:
@@ -42,65 +45,45 @@ class AsDefined:
         self.inputs = tuple(value or ABSENT for value in inputs)
 
 
-def onnx_op(
-    name: str, family: str, *, any_rank: bool = False, any_dtype: bool = False, **fields: Any
-) -> Callable[[Function], Function]:
-    """Register a lowering. A name without a domain is in the default one. `fields` go to the Op."""
-
-    def define(function: Function) -> Function:
-        parameters = inspect.signature(function).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-
-        def lower(node: Node) -> Any:
-            if not takes_any and not node.attrs.keys() <= parameters.keys():
-                unknown = ", ".join(sorted(node.attrs.keys() - parameters.keys()))
-                raise UnsupportedError(
-                    f"nnkit knows no attribute {unknown} of this op at opset {opset_of(node)}"
-                )
-            require_attribute_types(node)
-            _require_lowerable(node, any_rank, any_dtype)
-            results = call(function, node)
-            if isinstance(results, AsDefined):
-                return inline_definition(node.rewired(results.inputs, node.outputs))
-            return inline_definition(node) if results is None else results
-
-        def call(callee: Callable[..., Any], node: Node) -> Any:
-            extra = {"opset": opset_of(node)} if "opset" in parameters else {}
-            if "outputs" in parameters:
-                extra["outputs"] = len(node.outputs)
-            return callee(*[value if value.name else None for value in node.inputs], **node.attrs, **extra)
-
-        def misuse(node: Node) -> str | None:
-            try:
-                call(inspect.signature(function).bind, node)
-            except TypeError as misfit:
-                return breach_of_schema(node) or f"the inputs or attributes do not fit the op: {misfit}"
-            return breach_of_schema(node)
-
-        fields["misuse"] = misuse
-        fields.setdefault("late_types", output_types)
-        register(Op(name if "." in name else f"onnx.{name}", family, lower=lower, any_rank=True, **fields))
-        return function
-
-    return define
-
-
-def by_definition(family: str, *names: str) -> None:
-    """Register ops that always lower to the function body by which ONNX defines them."""
-    for name in names:
-        onnx_op(name, family)(lambda *inputs, **attrs: None)
-
-
-def _require_lowerable(node: Node, any_rank: bool, any_dtype: bool) -> None:
+def lower_node(lowering: Lowering, node: Node) -> Any:
+    lowering, offers = _as_called(lowering, node)
+    lowering.require_known(node.attrs, keywords(lowering.function) - offers.keys())
+    require_attribute_types(node)
     for value in node.inputs:
-        if value.dtype not in _RUNNABLE and not any_dtype:
+        if not lowering.any_dtype:
             runnable(value.dtype)
-    if not any_rank:
-        for value in node.inputs:
-            if value.sequence:
-                raise ShapeError(f"{value.name!r} is a sequence, and the op takes tensors")
-            if value.shape is None:
-                raise Late
+        if value.sequence and not lowering.any_rank:
+            raise ShapeError(f"{value.name!r} is a sequence, and the op takes tensors")
+    lowering.require_ranks(node)
+    results = lowering.call(node, **offers)
+    if isinstance(results, AsDefined):
+        return inline_definition(node.rewired(results.inputs, node.outputs))
+    return inline_definition(node) if results is None else results
+
+
+def _as_called(lowering: Lowering, node: Node) -> tuple[Lowering, dict[str, Any]]:
+    """The lowering with all the attributes that it takes at the node's opset, and what else it asks for."""
+    parameters = _signature(lowering.function).parameters.values()
+    names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        names += attribute_names(node)
+    offers = {"opset": opset_of(node), "outputs": len(node.outputs)}
+    asked = {name: offers[name] for name in offers.keys() & keywords(lowering.function)}
+    return dataclasses.replace(lowering, passes_on=" ".join([lowering.passes_on, *names])), asked
+
+
+def misuse(node: Node) -> str | None:
+    lowering, offers = _as_called(LOWERINGS[node.op], node)
+    try:
+        operands, attrs = lowering.arguments(node, **offers)
+        _signature(lowering.function).bind(*operands, **attrs)
+    except TypeError as misfit:
+        return breach_of_schema(node) or f"the inputs or attributes do not fit the op: {misfit}"
+    return breach_of_schema(node)
+
+
+def by_definition(*inputs: Value | None, **attrs: Any) -> None:
+    """The function of an op that always lowers to the body by which ONNX defines it."""
 
 
 def runnable(dtype: DType | int) -> DType:

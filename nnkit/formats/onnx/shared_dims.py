@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from nnkit.ir import Graph, find_op
+from nnkit.formats.dialects import LOWERINGS
+from nnkit.ir import Graph, Trait, has_trait
 from nnkit.shapes import Dim
-
-# Nothing that is made of these alone measures one tensor against another, or moves elements by a size.
-_SIZE_BLIND = frozenset({"activation", "elementwise", "matmul", "norm", "quantization", "reduction"})
 
 
 def sizes_meet(source: Graph) -> bool:
@@ -19,8 +17,9 @@ def sizes_meet(source: Graph) -> bool:
         bits = 0
         for value in node.inputs:
             bits |= roots.get(value.name, 0)
-        family = op.family if bits and (op := find_op(node.op)) else ""
-        if family in ("shape", "control") or (bits.bit_count() > 1 and family not in _SIZE_BLIND):
+        lowering = LOWERINGS.get(node.op) if bits and not has_trait(node, Trait.USERS) else None
+        is_blind = lowering is not None and lowering.size_blind
+        if (lowering and lowering.reads_sizes) or (bits.bit_count() > 1 and not is_blind):
             return True
         roots.update((value.name, bits) for value in node.outputs)
     return False

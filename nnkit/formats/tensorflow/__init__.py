@@ -1,1 +1,1 @@
-"""TensorFlow's two file formats, `graphdef` and `lite`, and the lowerings that they share, in `ops`."""
+"""TensorFlow's two file formats, `graphdef` and `lite`, and the ops that both have, in `shared_ops`."""

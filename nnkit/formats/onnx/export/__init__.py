@@ -12,7 +12,6 @@ from nnkit.errors import InputError
 from nnkit.formats.files import as_path, as_text, real_path, replacing
 from nnkit.formats.onnx.export import (
     control,
-    dialects,
     elementwise,
     extremes,
     idioms,
@@ -21,6 +20,7 @@ from nnkit.formats.onnx.export import (
     layers,
     movement,
     resize,
+    source_nodes,
     sources,
     windows,
 )

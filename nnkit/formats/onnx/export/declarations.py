@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from nnkit.formats.onnx.export.dtypes import onnx_dtype
-from nnkit.formats.onnx.model import ANONYMOUS_DIM
+from nnkit.formats.onnx.reader import ANONYMOUS_DIM
 from nnkit.ir import UNKNOWN, Graph, Type
 from nnkit.shapes import Dim, Size
 

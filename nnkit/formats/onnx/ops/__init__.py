@@ -1,4 +1,4 @@
-"""The lowering of each ONNX op, by family. Importing this package registers them all."""
+"""The lowering of each ONNX op, by family."""
 
 from nnkit.formats.onnx.ops import (
     activations,
@@ -7,12 +7,12 @@ from nnkit.formats.onnx.ops import (
     contrib_attention,
     control,
     elementwise,
-    host,
     indexing,
     linear,
     movement,
     norms,
     quantization,
+    rare,
     recurrent,
     reductions,
     resize,

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import by_definition, is_known, number, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import by_definition, is_known, number
 from nnkit.formats.onnx.ops.elementwise import scaled
 from nnkit.formats.onnx.ops.norms import per_channel
 from nnkit.ir import Value, emit, is_float
@@ -32,7 +33,9 @@ NAMED: dict[str, Callable[..., Any]] = {
 
 
 def _activation(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return lambda function: NAMED.setdefault(name.lower(), onnx_op(name, "activation")(function))
+    return lambda function: NAMED.setdefault(
+        name.lower(), lowers("activation", f"onnx.{name}", size_blind=True)(function)
+    )
 
 
 _activation("Relu")(lambda x: emit("relu", x))
@@ -41,7 +44,7 @@ _activation("Softplus")(lambda x: emit("softplus", x))
 _activation("Softsign")(lambda x: x / (1 + emit("abs", x)))
 _activation("HardSwish")(lambda x: x * emit("hard_sigmoid", x))
 _activation("Mish")(lambda x: x * emit("tanh", emit("softplus", x)))
-by_definition("activation", "GeGLU", "SwiGLU")
+lowers("activation", "onnx.GeGLU onnx.SwiGLU", size_blind=True)(by_definition)
 
 
 @_activation("Clip")
@@ -58,7 +61,7 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Any:
     return emit("leaky_relu", x, slope=alpha)
 
 
-@onnx_op("PRelu", "activation")
+@lowers("activation", "onnx.PRelu", size_blind=True)
 def parametric_relu(x: Value, slope: Value, *, opset: int) -> Any:
     slope = per_channel(slope, x.rank) if opset < 7 and slope.rank == 1 else slope
     if is_known(slope) and slope.size == 1 and slope.rank <= x.rank and is_float(x.dtype):
@@ -91,18 +94,18 @@ def celu(x: Value, *, alpha: float = 1.0) -> Any:
     return emit("where", x < 0, scaled(emit("expm1", scaled(x, 1 / alpha)), alpha), x)
 
 
-@onnx_op("Gelu", "activation")
+@lowers("activation", "onnx.Gelu", size_blind=True)
 def gelu(x: Value, *, approximate: str = "none") -> Any:
     require_choice(approximate, "approximate", ("none", "tanh"))
     return emit("gelu", x, approximate=approximate == "tanh")
 
 
-@onnx_op("Swish", "activation")
+@lowers("activation", "onnx.Swish", size_blind=True)
 def swish(x: Value, *, alpha: float = 1.0) -> Any:
     return emit("silu", x) if alpha == 1 else x * emit("sigmoid", x * alpha)
 
 
-@onnx_op("Shrink", "activation")
+@lowers("activation", "onnx.Shrink", size_blind=True)
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     y = x if is_float(x.dtype) else build.cast(x, np.float64)
     return build.cast(emit("where", y < -lambd, y + bias, emit("where", y > lambd, y - bias, 0)), x.dtype)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import by_definition, never_negative, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import by_definition, never_negative
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import Late, Value, emit
 from nnkit.ops import build
 from nnkit.ops.define import require_rank
 from nnkit.shapes import Size, maximum, same
 
-by_definition("attention", "LinearAttention")
+lowers("attention", "onnx.LinearAttention")(by_definition)
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -59,7 +60,7 @@ def masked(bias: Value | None, allowed: Value, fill: float, dtype: Any) -> Value
     return emit("where", allowed, bias or np.zeros((), dtype), fill)
 
 
-@onnx_op("Attention", "attention")
+@lowers("attention", "onnx.Attention")
 def attention(
     q: Value, k: Value, v: Value, mask: Value | None = None, past_key: Value | None = None,
     past_value: Value | None = None, lengths: Value | None = None, *, is_causal: int = 0,
@@ -100,7 +101,7 @@ def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     )
 
 
-@onnx_op("RotaryEmbedding", "attention")
+@lowers("attention", "onnx.RotaryEmbedding")
 def rotary_embedding(
     x: Value, cos: Value, sin: Value, position_ids: Value | None = None, *, interleaved: int = 0,
     num_heads: int = 0, rotary_embedding_dim: int = 0,

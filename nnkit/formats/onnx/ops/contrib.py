@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.dialect import never_negative, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import never_negative
 from nnkit.formats.onnx.ops import activations, elementwise, linear, norms, windows
 from nnkit.formats.onnx.ops.quantization import (
     dequantize,
@@ -26,22 +27,23 @@ from nnkit.ops.define import require_choice
 from nnkit.shapes import ceil_div
 
 
-def _contrib(name: str, family: str) -> Any:
-    return onnx_op(f"com.microsoft.{name}", family)
-
-
 def _plus(x: Value, term: Value | None) -> Value:
     return x if term is None else x + term
 
 
-_contrib("Gelu", "activation")(lambda x: emit("gelu", x))
-_contrib("BiasGelu", "activation")(lambda x, bias: emit("gelu", x + bias))
-_contrib("FastGelu", "activation")(lambda x, bias=None: emit("gelu", _plus(x, bias), approximate=True))
-_contrib("QuickGelu", "activation")(lambda x, *, alpha=1.702: activations.swish(x, alpha=alpha))
-onnx_op("SimplifiedLayerNormalization", "norm")(norms.rms_norm)  # ONNX Runtime puts it in the default domain
+lowers("activation", "com.microsoft.Gelu", size_blind=True)(lambda x: emit("gelu", x))
+lowers("activation", "com.microsoft.BiasGelu", size_blind=True)(lambda x, bias: emit("gelu", x + bias))
+lowers("activation", "com.microsoft.FastGelu", size_blind=True)(
+    lambda x, bias=None: emit("gelu", _plus(x, bias), approximate=True)
+)
+lowers("activation", "com.microsoft.QuickGelu", size_blind=True)(
+    lambda x, *, alpha=1.702: activations.swish(x, alpha=alpha)
+)
+# ONNX Runtime puts this one in the default domain.
+lowers("norm", "onnx.SimplifiedLayerNormalization", ignores="stash_type", size_blind=True)(norms.rms_norm)
 
 
-@_contrib("SkipLayerNormalization", "norm")
+@lowers("norm", "com.microsoft.SkipLayerNormalization", size_blind=True)
 def skip_layer_norm(
     x: Value,
     skip: Value,
@@ -57,7 +59,7 @@ def skip_layer_norm(
     return [y, *norms.statistics(build.cast(total, np.float32), [-1], epsilon), total] if outputs > 1 else [y]
 
 
-@_contrib("SkipSimplifiedLayerNormalization", "norm")
+@lowers("norm", "com.microsoft.SkipSimplifiedLayerNormalization", size_blind=True)
 def skip_rms_norm(
     x: Value, skip: Value, scale: Value, bias: Any = None, *, epsilon: float = 1e-12, outputs: int
 ) -> Any:
@@ -70,11 +72,10 @@ def skip_rms_norm(
     return y, build.full(inverse.shape, 0, np.float32), inverse, total
 
 
-@_contrib("EmbedLayerNormalization", "norm")
+@lowers("norm", "com.microsoft.EmbedLayerNormalization", ignores="mask_index_type", size_blind=True)
 def embed_layer_norm(
     ids: Value, segment_ids: Value | None, words: Value, places: Value, segments: Value | None, scale: Value,
     shift: Value, mask: Value | None = None, position_ids: Value | None = None, *, epsilon: float = 1e-12,
-    mask_index_type: int = 1,
 ) -> list[Value]:  # fmt: skip
     ids = never_negative(ids)
     segment_ids, position_ids = (given and never_negative(given) for given in (segment_ids, position_ids))
@@ -92,7 +93,7 @@ def _activation(name: str) -> Callable[..., Any]:
     return activations.NAMED.get(name.lower(), lambda x: x)
 
 
-@_contrib("FusedConv", "conv")
+@lowers("conv", "com.microsoft.FusedConv", passes_on="auto_pad dilations group kernel_shape pads strides")
 def fused_conv(
     x: Value, w: Value, b: Any = None, residual: Any = None, *, activation: str = "",
     activation_params: Sequence[float] = (), **attrs: Any,
@@ -102,14 +103,19 @@ def fused_conv(
     return _activation(activation)(_plus(windows.conv(x, w, b, **attrs), residual), **parameters)
 
 
-@_contrib("FusedGemm", "matmul")
+@lowers(
+    "matmul",
+    "com.microsoft.FusedGemm",
+    passes_on="alpha beta transA transB activation_alpha activation_beta activation_gamma",
+    size_blind=True,
+)
 def fused_gemm(*inputs: Any, activation: str = "", **attrs: Any) -> Any:
     own = [key for key in attrs if key.startswith("activation_")]
     parameters = {key.removeprefix("activation_"): attrs.pop(key) for key in own}
     return _activation(activation)(linear.gemm(*inputs, **attrs), **parameters)
 
 
-@_contrib("FusedMatMul", "matmul")
+@lowers("matmul", "com.microsoft.FusedMatMul", size_blind=True)
 def fused_matmul(
     a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0, transBatchA: int = 0,
     transBatchB: int = 0,
@@ -118,7 +124,7 @@ def fused_matmul(
     return elementwise.scaled(linear.transposed(a, transA) @ linear.transposed(b, transB), alpha)
 
 
-@_contrib("MatMulIntegerToFloat", "matmul")
+@lowers("matmul", "com.microsoft.MatMulIntegerToFloat", size_blind=True)
 def matmul_integer_to_float(
     a: Value,
     b: Value,
@@ -132,7 +138,7 @@ def matmul_integer_to_float(
     return _plus(sums * (scalar_if_single(a_scale) * scalar_if_single(b_scale)), bias)
 
 
-@_contrib("DynamicQuantizeMatMul", "matmul")
+@lowers("matmul", "com.microsoft.DynamicQuantizeMatMul", size_blind=True)
 def dynamic_quantize_matmul(
     a: Value, b: Value, b_scale: Value, b_zero: Any = None, bias: Any = None
 ) -> Value:
@@ -140,7 +146,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(codes, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-@_contrib("QGemm", "matmul")
+@lowers("matmul", "com.microsoft.QGemm", size_blind=True)
 def quantized_gemm(
     a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, c: Any = None,
     scale: Any = None, zero: Any = None, *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
@@ -161,10 +167,10 @@ def _unpacked(packed: Value, bits: int, rows: int, count: int) -> Value:
     return codes if codes.shape[1] == count else build.slice_axis(codes, 1, 0, count)
 
 
-@_contrib("MatMulNBits", "matmul")
+@lowers("matmul", "com.microsoft.MatMulNBits", ignores="accuracy_level", size_blind=True)
 def matmul_n_bits(
     a: Value, b: Value, scales: Value, zeros: Value | None = None, block_of: Value | None = None,
-    bias: Any = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+    bias: Any = None, *, K: int, N: int, block_size: int, bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Any:  # fmt: skip
     """`accuracy_level` only permits less precise arithmetic."""
@@ -182,10 +188,12 @@ def matmul_n_bits(
     return emit("linear", a, build.transpose(steps * per_weight(scales), (1, 0)), *filter(None, [bias]))
 
 
-def _between_quantizers(name: str, family: str, function: Callable[..., Value], operands: int = 1) -> None:
+def _between_quantizers(
+    name: str, family: str, function: Callable[..., Value], operands: int = 1, **declarations: Any
+) -> None:
     """An op that takes each operand with its scale and zero point, and then those of its result."""
 
-    @_contrib(f"QLinear{name}", family)
+    @lowers(family, f"com.microsoft.QLinear{name}", **declarations)
     def lower(*inputs: Any, **attrs: Any) -> Value:
         scale, zero = inputs[3 * operands], next(iter(inputs[3 * operands + 1 :]), None)
         y = function(*(dequantize(*inputs[3 * i : 3 * i + 3]) for i in range(operands)), **attrs)
@@ -207,15 +215,22 @@ def _average_pool(x: Value, *, count_include_pad: int = 0, **attrs: Any) -> Any:
     return emit("avg_pool", x, window=found.window, counted_pads=counted, **found.attrs)
 
 
-_between_quantizers("Add", "elementwise", lambda a, b: a + b, operands=2)
-_between_quantizers("Mul", "elementwise", lambda a, b: a * b, operands=2)
-_between_quantizers("Sigmoid", "activation", lambda x: emit("sigmoid", x))
-_between_quantizers("LeakyRelu", "activation", activations.leaky_relu)
-_between_quantizers("AveragePool", "pool", _in_either_layout(_average_pool))
-_between_quantizers("GlobalAveragePool", "pool", _in_either_layout(windows.global_average_pool))
+_between_quantizers("Add", "elementwise", lambda a, b: a + b, operands=2, size_blind=True)
+_between_quantizers("Mul", "elementwise", lambda a, b: a * b, operands=2, size_blind=True)
+_between_quantizers("Sigmoid", "activation", lambda x: emit("sigmoid", x), size_blind=True)
+_between_quantizers("LeakyRelu", "activation", activations.leaky_relu, passes_on="alpha", size_blind=True)
+_between_quantizers(
+    "AveragePool",
+    "pool",
+    _in_either_layout(_average_pool),
+    passes_on="auto_pad ceil_mode channels_last count_include_pad dilations kernel_shape pads strides",
+)
+_between_quantizers(
+    "GlobalAveragePool", "pool", _in_either_layout(windows.global_average_pool), passes_on="channels_last"
+)
 
 
-@_contrib("QLinearSoftmax", "norm")
+@lowers("norm", "com.microsoft.QLinearSoftmax", passes_on="opset", size_blind=True)
 def quantized_softmax(
     x: Value, x_scale: Value, x_zero: Any, scale: Value, zero: Value, *, axis: int = -1, **attrs: Any
 ) -> Value:
@@ -223,7 +238,7 @@ def quantized_softmax(
     return quantize(norms.softmax(dequantize(x, x_scale, x_zero), axis=axis, **attrs), scale, zero)
 
 
-@_contrib("QLinearConcat", "movement")
+@lowers("movement", "com.microsoft.QLinearConcat")
 def quantized_concat(scale: Value, zero: Value, *inputs: Value, axis: int) -> Value:
     parts = [dequantize(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
     return quantize(build.concat(parts, axis), scale, zero)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.dialect import Ints, ints, never_negative, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, ints, never_negative
 from nnkit.formats.onnx.ops.attention import (
     after,
     attend,
@@ -29,6 +30,7 @@ _GROUPED_DEFAULTS = {
     "causal": 1, "k_quant_type": "NONE", "kv_cache_bit_width": 0, "qk_output": 0, "sliding_window_cache": 0,
     "softcap": 0, "v_quant_type": "NONE",
 }  # fmt: skip
+_GROUPED_EPSILONS = "q_norm_epsilon k_norm_epsilon qk_norm_epsilon"
 
 
 def _require_unused(**options: Any) -> None:
@@ -61,7 +63,7 @@ def _score_bias(
     return masked(bias, allowed, -math.inf, q.dtype)
 
 
-@onnx_op("com.microsoft.Attention", "attention")
+@lowers("attention", "com.microsoft.Attention")
 def packed_attention(
     x: Value, weights: Value, bias: Value | None = None, mask: Value | None = None, past: Value | None = None,
     score_bias: Value | None = None, past_length: Value | None = None, *, num_heads: int, scale: float = 0.0,
@@ -81,7 +83,7 @@ def packed_attention(
     return [y, build.stack([k, v], 0)] if outputs > 1 else [y]
 
 
-@onnx_op("com.microsoft.MultiHeadAttention", "attention")
+@lowers("attention", "com.microsoft.MultiHeadAttention")
 def multi_head_attention(
     q: Value, k: Value | None = None, v: Value | None = None, bias: Value | None = None,
     mask: Value | None = None, score_bias: Value | None = None, past_key: Value | None = None,
@@ -101,18 +103,15 @@ def multi_head_attention(
     return [join_heads(attend(q, k, v, score_bias, scale)), k, v]
 
 
-@onnx_op("com.microsoft.GroupQueryAttention", "attention")
+@lowers("attention", "com.microsoft.GroupQueryAttention", only=_GROUPED_DEFAULTS, ignores=_GROUPED_EPSILONS)
 def group_query_attention(
     q: Value, k: Any, v: Any, past_key: Value | None, past_value: Value | None, last: Value, total: Value,
     cos: Any = None, sin: Any = None, position_ids: Value | None = None, score_bias: Value | None = None,
     *others: Any, num_heads: int, kv_num_heads: int, scale: float = 0.0, local_window_size: int = -1,
-    do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0, **rare: Any,
+    do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = 0,
 ) -> list[Value]:  # fmt: skip
     """`last` is the position of each example's last token, and the cache has room for `total` tokens."""
     _require_unused(smooth_softmax=smooth_softmax > 0, **{"an input after the bias": any(others)})
-    _require_unused(
-        **{name: rare[name] != _GROUPED_DEFAULTS.get(name) for name in rare if "epsilon" not in name}
-    )
     if k is None:
         counts = (num_heads, kv_num_heads, kv_num_heads)
         q, k, v = emit("split", split_heads(q, sum(counts)), axis=1, sizes=counts)
@@ -140,7 +139,7 @@ def group_query_attention(
     return [join_heads(attend(q, k, v, masked(score_bias, allowed, -math.inf, q.dtype), scale)), k, v]
 
 
-@onnx_op("com.microsoft.RotaryEmbedding", "attention")
+@lowers("attention", "com.microsoft.RotaryEmbedding", passes_on="interleaved rotary_embedding_dim")
 def rotary(
     x: Value, position_ids: Value, cos: Value, sin: Value, *, num_heads: int = 0, scale: float = 1.0,
     is_packed_batching: int = 0, **attrs: Any,

@@ -10,7 +10,8 @@ import numpy as np
 from onnx import helper
 
 from nnkit.errors import LimitError, ShapeError, UnsupportedError
-from nnkit.formats.onnx.dialect import Ints, is_known, number, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, is_known, number
 from nnkit.formats.onnx.ops import sequences
 from nnkit.formats.onnx.ops.movement import flip
 from nnkit.ir import DTYPES, Builder, Graph, Late, Node, Type, Value, current_builder, emit, lower_nodes
@@ -78,7 +79,7 @@ def _branches(captured: Sequence[Value], *sources: Graph) -> list[Graph]:
     return [subgraph(g.name, [], captured, lambda *values, g=g: inline(g, values)) for g in sources]
 
 
-@onnx_op("If", "control", any_rank=True, late_types=_if_types)
+@lowers("control", "onnx.If", reads_sizes=True, any_rank=True, late_types=_if_types)
 def branch(
     condition: Value, *arguments: Value, then_branch: Graph, else_branch: Graph, captured: int = 0
 ) -> Any:
@@ -147,7 +148,7 @@ def scan(
     return emit("scan", *carried, *scanned, *filter(_is_passed, fixed), body=body, reverse=reverse, **counts)
 
 
-@onnx_op("Loop", "control", any_rank=True)
+@lowers("control", "onnx.Loop", reads_sizes=True, any_rank=True)
 def loop(*inputs: Any, body: Graph, captured: int = 0) -> Any:
     own, fixed = inputs[: len(inputs) - captured], inputs[len(inputs) - captured :]
     (limit, go), carried = (*own, None, None)[:2], own[2:]
@@ -203,7 +204,7 @@ def _scan_types(node: Node) -> list[Type]:
     return [Type(value.dtype, None) for value in lowered.outputs]
 
 
-@onnx_op("Scan", "control", late_types=_scan_types)
+@lowers("control", "onnx.Scan", reads_sizes=True, late_types=_scan_types)
 def scan_op(*inputs: Any, opset: int, captured: int = 0, directions: Ints = (), **attrs: Any) -> Any:
     own, fixed = inputs[: len(inputs) - captured], inputs[len(inputs) - captured :]
     if opset >= 9:
@@ -243,7 +244,7 @@ def _scan(
     return [*results[: len(carried)], *moved]
 
 
-@onnx_op("SequenceMap", "control", any_rank=True)
+@lowers("control", "onnx.SequenceMap", reads_sizes=True, any_rank=True)
 def sequence_map(*inputs: Value, body: Graph, captured: int = 0) -> Any:
     """A loop that carries the result lists. Their dtypes come from lowering the body once on its own."""
 

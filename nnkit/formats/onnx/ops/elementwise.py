@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import is_known, onnx_op, runnable
-from nnkit.formats.tensorflow.ops.checks import divisor
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import is_known, runnable
+from nnkit.formats.tensorflow.checks import divisor
 from nnkit.ir import DTYPES, Value, emit, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_choice
@@ -37,18 +38,18 @@ def _chained(op: str) -> Callable[..., Any]:
 
 
 for _name, _op in ({name: name.lower() for name in _SAME.split()} | _RENAMED).items():
-    onnx_op(_name, "elementwise")(_direct(_op))
+    lowers("elementwise", f"onnx.{_name}", size_blind=True)(_direct(_op))
 for _name, _op in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
-    onnx_op(_name, "elementwise")(_chained(_op))
-onnx_op("Div", "elementwise")(lambda a, b: emit("div", a, divisor(b)))
-onnx_op("Greater", "elementwise")(lambda a, b: a > b)
-onnx_op("GreaterOrEqual", "elementwise")(lambda a, b: a >= b)
-onnx_op("Reciprocal", "elementwise")(lambda x: 1 / x)
-onnx_op("Mean", "elementwise")(lambda *inputs: _chained("add")(*inputs) / len(inputs))
-onnx_op("IsNaN", "elementwise")(lambda x: ~emit("equal", x, x))
+    lowers("elementwise", f"onnx.{_name}", size_blind=True)(_chained(_op))
+lowers("elementwise", "onnx.Div", size_blind=True)(lambda a, b: emit("div", a, divisor(b)))
+lowers("elementwise", "onnx.Greater", size_blind=True)(lambda a, b: a > b)
+lowers("elementwise", "onnx.GreaterOrEqual", size_blind=True)(lambda a, b: a >= b)
+lowers("elementwise", "onnx.Reciprocal", size_blind=True)(lambda x: 1 / x)
+lowers("elementwise", "onnx.Mean", size_blind=True)(lambda *inputs: _chained("add")(*inputs) / len(inputs))
+lowers("elementwise", "onnx.IsNaN", size_blind=True)(lambda x: ~emit("equal", x, x))
 
 
-@onnx_op("Pow", "elementwise")
+@lowers("elementwise", "onnx.Pow", size_blind=True)
 def power(base: Value, exponent: Value) -> Value:
     """The exponent has a dtype of its own, and rounding it could turn an odd one into an even one."""
     fits = exponent.dtype == base.dtype or not (is_float(base.dtype) or is_float(exponent.dtype))
@@ -59,36 +60,36 @@ def power(base: Value, exponent: Value) -> Value:
     return build.cast(emit("pow", build.cast(base, wide), build.cast(exponent, wide)), base.dtype)
 
 
-@onnx_op("Mod", "elementwise")
+@lowers("elementwise", "onnx.Mod", size_blind=True)
 def modulo(a: Value, b: Value, *, fmod: int = 0) -> Any:
     return emit("rem" if fmod else "mod", a, divisor(b))
 
 
-@onnx_op("BitShift", "elementwise")
+@lowers("elementwise", "onnx.BitShift", size_blind=True)
 def bit_shift(x: Value, amount: Value, *, direction: str) -> Any:
     require_choice(direction, "the direction", ("LEFT", "RIGHT"))
     return emit(f"shift_{direction.lower()}", x, amount)
 
 
-@onnx_op("IsInf", "elementwise")
+@lowers("elementwise", "onnx.IsInf", size_blind=True)
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
     if detect_negative and detect_positive:
         return emit("equal", emit("abs", x), math.inf)
     return emit("equal", x, math.inf if detect_positive else -math.inf if detect_negative else math.nan)
 
 
-@onnx_op("Cast", "elementwise")
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+@lowers("elementwise", "onnx.Cast", ignores="saturate round_mode", size_blind=True)
+def cast(x: Value, *, to: int) -> Value:
     """`saturate` and `round_mode` concern only 8-bit floats."""
     return build.cast(x, runnable(to))
 
 
-@onnx_op("CastLike", "elementwise", any_rank=True)
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+@lowers("elementwise", "onnx.CastLike", ignores="saturate round_mode", size_blind=True, any_rank=True)
+def cast_like(x: Value, like: Value) -> Value:
     return build.cast(x, like.dtype)
 
 
-@onnx_op("BitCast", "elementwise")
+@lowers("elementwise", "onnx.BitCast", size_blind=True)
 def bit_cast(x: Value, *, to: int) -> Any:
     return emit("bitcast", x, dtype=runnable(to))
 

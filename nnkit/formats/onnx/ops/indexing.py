@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.dialects import lowers
 from nnkit.formats.onnx.dialect import (
     if_late,
     ints,
     lengths_up_to,
     never_negative,
     number,
-    onnx_op,
     origin_of,
 )
 from nnkit.formats.onnx.ops.sources import positions
@@ -22,26 +22,26 @@ from nnkit.ops.define import require_choice, require_rank
 
 _FAR = 2**62  # beyond any axis, and yet no sum with a position overflows
 
-onnx_op("Gather", "indexing")(lambda x, indices, *, axis=0: emit("gather", x, indices, axis=axis))
-onnx_op("GatherElements", "indexing")(
+lowers("indexing", "onnx.Gather")(lambda x, indices, *, axis=0: emit("gather", x, indices, axis=axis))
+lowers("indexing", "onnx.GatherElements")(
     lambda x, indices, *, axis=0: emit("gather_elements", x, indices, axis=axis)
 )
 
 
-@onnx_op("GatherND", "indexing")
+@lowers("indexing", "onnx.GatherND")
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
     return emit("gather_nd", x, indices, batch_dims=batch_dims)
 
 
-@onnx_op("Scatter", "indexing")
-@onnx_op("ScatterElements", "indexing")
+@lowers("indexing", "onnx.Scatter")
+@lowers("indexing", "onnx.ScatterElements")
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Any:
     return _scatter("scatter_elements", x, indices, updates, reduction, axis=axis)
 
 
-@onnx_op("ScatterND", "indexing")
+@lowers("indexing", "onnx.ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Any:
     require_rank(indices, "the indices", 1)
     if indices.shape[-1] == 0:  # an index without coordinates stands for the whole tensor
@@ -64,7 +64,7 @@ def _scatter(op: str, x: Value, indices: Value, updates: Value, reduction: str, 
     return build.cast(sums / counts, x.dtype)
 
 
-@onnx_op("TensorScatter", "indexing")
+@lowers("indexing", "onnx.TensorScatter")
 def tensor_scatter(
     cache: Value, update: Value, write_indices: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Any:
@@ -77,7 +77,7 @@ def tensor_scatter(
     return emit("scatter_elements", cache, build.broadcast(rows, update.shape), update, axis=axis)
 
 
-@onnx_op("NonZero", "indexing")
+@lowers("indexing", "onnx.NonZero")
 def nonzero(x: Value) -> Any:
     """Exporters ask again at each use of a mask. Sharing the answer shares the symbol for its length."""
     mask = origin_of(x)[0]
@@ -87,14 +87,14 @@ def nonzero(x: Value) -> Any:
     return emit("nonzero", mask if mask.rank else build.reshape(mask, (1,)))
 
 
-@onnx_op("Compress", "indexing")
+@lowers("indexing", "onnx.Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Any:
     require_rank(condition, "the condition", 1, 1)
     chosen = build.squeeze(nonzero(condition), 0)
     return emit("gather", build.reshape(x, (x.size,)) if axis is None else x, chosen, axis=axis or 0)
 
 
-@onnx_op("OneHot", "indexing")
+@lowers("indexing", "onnx.OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Any:
     axis = axis_from_front(axis, indices.rank + 1)
     with if_late((*indices.shape[:axis], None, *indices.shape[axis:])):
@@ -105,7 +105,7 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> A
     return emit("where", emit("equal", wanted, positions(classes, axis - wanted.rank)), on, off)
 
 
-@onnx_op("Trilu", "indexing")
+@lowers("indexing", "onnx.Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
     require_rank(x, "the input", 2)
     diagonal, columns = positions(x.shape[-2], -2), positions(x.shape[-1])
@@ -113,7 +113,7 @@ def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
     return emit("where", columns >= diagonal if upper else columns <= diagonal, x, 0)
 
 
-@onnx_op("ReverseSequence", "indexing")
+@lowers("indexing", "onnx.ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
     require_rank(x, "the input", 2)
     require_choice((batch_axis, time_axis), "the batch and time axes", ((0, 1), (1, 0)))

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import AsDefined, never_negative, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import AsDefined, never_negative
 from nnkit.formats.onnx.ops.elementwise import scaled
 from nnkit.ir import Value, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.define import require_rank
 from nnkit.shapes import Size, broadcast_shapes, require_same_shape, same
 
-onnx_op("MatMul", "matmul")(lambda a, b: a @ b)
+lowers("matmul", "onnx.MatMul", size_blind=True)(lambda a, b: a @ b)
 
 
-@onnx_op("GroupedMatMul", "matmul")
+@lowers("matmul", "onnx.GroupedMatMul", size_blind=True)
 def grouped_matmul(x: Value, weights: Value, groups: Value, *bias: Value, transB: int = 0) -> AsDefined:
     return AsDefined(x, weights, never_negative(groups), *bias)
 
@@ -28,7 +29,7 @@ def transposed(matrix: Value, flag: int) -> Value:
     return build.move_axis(matrix, -1, -2) if flag and matrix.rank > 1 else matrix
 
 
-@onnx_op("Gemm", "matmul")
+@lowers("matmul", "onnx.Gemm", size_blind=True)
 def gemm(
     a: Value, b: Value, c: Value | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0,
     transB: int = 0, opset: int = 13,
@@ -51,7 +52,7 @@ def gemm(
     return product + c
 
 
-@onnx_op("Einsum", "matmul")
+@lowers("matmul", "onnx.Einsum", size_blind=True)
 def einsum(*operands: Value, equation: str) -> Any:
     """The core's einsum has no ellipsis, no implicit result and no broadcasting, so all are spelled out."""
     left, arrow, result = equation.replace(" ", "").partition("->")

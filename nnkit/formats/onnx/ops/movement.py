@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
+from nnkit.formats.dialects import lowers
 from nnkit.formats.onnx.dialect import (
     Ints,
     Operand,
@@ -16,7 +17,6 @@ from nnkit.formats.onnx.dialect import (
     ints,
     is_known,
     number,
-    onnx_op,
     present,
 )
 from nnkit.ir import Late, Value, axis_from_front, emit
@@ -39,11 +39,11 @@ from nnkit.shapes import (
 
 _FAR = 10**9  # exporters write "to the end" as this, or as the largest int32 or int64
 
-onnx_op("Identity", "movement", any_rank=True)(lambda x: x)
-by_definition("movement", "CenterCropPad")
+lowers("movement", "onnx.Identity", any_rank=True)(lambda x: x)
+lowers("movement", "onnx.CenterCropPad")(by_definition)
 
 
-@onnx_op("Reshape", "movement", any_rank=True)
+@lowers("movement", "onnx.Reshape", any_rank=True)
 def reshape(x: Value, shape: Operand, *, allowzero: int = 0) -> Value:
     target = partial_sizes(shape) if isinstance(shape, Value) else list(shape)
     if x.shape is None:
@@ -74,7 +74,7 @@ def _copied_if_zero(x: Value, axis: int, size: Any) -> Any:
     return size
 
 
-@onnx_op("Flatten", "movement", any_rank=True)
+@lowers("movement", "onnx.Flatten", any_rank=True)
 def flatten(x: Value, *, axis: int = 1) -> Value:
     if x.shape is None:
         raise Late((None, None))
@@ -82,7 +82,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return build.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 
-@onnx_op("Squeeze", "movement")
+@lowers("movement", "onnx.Squeeze")
 def squeeze(x: Value, axes: Operand | None = None) -> Value:
     if present(axes) is None:
         ones = [known(equal(size, 1)) for size in x.shape]
@@ -93,7 +93,7 @@ def squeeze(x: Value, axes: Operand | None = None) -> Value:
         return build.squeeze(x, *fixed(present(axes)))
 
 
-@onnx_op("Unsqueeze", "movement")
+@lowers("movement", "onnx.Unsqueeze")
 def unsqueeze(x: Value, axes: Operand) -> Value:
     with if_late(unknown_shape(x.rank, axes, +1)):
         new = fixed(axes)
@@ -108,18 +108,18 @@ def unknown_shape(rank: int, axes: Any, sign: int) -> list[None] | None:
     return [None] * (rank + sign * len(partial_sizes(axes))) if countable else None
 
 
-@onnx_op("Transpose", "movement")
+@lowers("movement", "onnx.Transpose")
 def transpose(x: Value, *, perm: Ints | None = None) -> Value:
     return build.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 
 
-@onnx_op("Concat", "movement")
+@lowers("movement", "onnx.Concat")
 def concat(*parts: Value, axis: int) -> Value:
     # PyTorch starts a growing tensor as one of shape [0], whatever the rank of the rest.
     return build.concat([part for part in parts if part.shape != (0,)] or parts[:1], axis)
 
 
-@onnx_op("Split", "movement")
+@lowers("movement", "onnx.Split")
 def split(
     x: Value, split: Operand | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> Any:
@@ -136,7 +136,7 @@ def split(
     return emit("split", x, axis=axis, sizes=sizes)
 
 
-@onnx_op("Slice", "movement")
+@lowers("movement", "onnx.Slice")
 def take_slice(
     x: Value, starts: Operand, ends: Operand, axes: Operand | None = None, steps: Operand | None = None
 ) -> Any:
@@ -174,7 +174,7 @@ def _python_bounds(size: Size, start: Size, end: Size, step: int) -> tuple[Size,
     return first, (end, -1, None)[beyond(end)]
 
 
-@onnx_op("Expand", "movement")
+@lowers("movement", "onnx.Expand")
 def expand(x: Value, shape: Value) -> Value:
     target = partial_sizes(shape)
     if None in target:
@@ -189,7 +189,7 @@ def expand(x: Value, shape: Value) -> Value:
     return build.broadcast(x, broadcast_shapes(x.shape, tuple(target)))
 
 
-@onnx_op("Tile", "movement")
+@lowers("movement", "onnx.Tile")
 def tile(x: Value, repeats: Value) -> Any:
     counts = partial_sizes(repeats)
     if len(counts) != x.rank:
@@ -201,7 +201,7 @@ def tile(x: Value, repeats: Value) -> Any:
     return x if counts == [1] * x.rank else emit("tile", x, repeats=counts)
 
 
-@onnx_op("Pad", "movement")
+@lowers("movement", "onnx.Pad")
 def pad(x: Value, pads: Operand, value: Any = 0, axes: Value | None = None, *, mode: str = "constant") -> Any:
     with if_late([None] * x.rank):
         where = range(x.rank) if axes is None else [axis_from_front(axis, x.rank) for axis in fixed(axes)]
@@ -235,7 +235,7 @@ def flip(x: Value, axis: int) -> Value:
     return build.slice_axis(x, axis, step=-1)
 
 
-@onnx_op("DepthToSpace", "movement")
+@lowers("movement", "onnx.DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_choice(mode, "the mode", ("DCR", "CRD"))
     require_rank(x, "the input", 4, 4)
@@ -248,7 +248,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return build.reshape(blocks, (batch, depth, height * b, width * b))
 
 
-@onnx_op("SpaceToDepth", "movement")
+@lowers("movement", "onnx.SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_choice(mode, "the mode", ("DCR", "CRD"))
     require_rank(x, "the input", 4, 4)

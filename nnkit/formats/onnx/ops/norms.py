@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.dialect import Ints, onnx_op, runnable
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, runnable
 from nnkit.formats.onnx.ops.movement import flatten
 from nnkit.formats.onnx.ops.reductions import reduce, widened
 from nnkit.formats.onnx.ops.sources import positions
@@ -17,7 +18,7 @@ from nnkit.shapes import product
 
 
 def _along_axis(name: str, formula: Callable[[Value, int], Value]) -> Callable[..., Value]:
-    @onnx_op(name, "norm")
+    @lowers("norm", f"onnx.{name}", size_blind=True)
     def lower(x: Value, *, axis: int | None = None, opset: int) -> Value:
         """Before opset 13, the op ran over all the axes from `axis` on."""
         axis = axis_from_front((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
@@ -48,7 +49,7 @@ def _variance(x: Value, mean: Value, axes: Any) -> Value:
     return reduce("mean", centred * centred, axes)
 
 
-@onnx_op("BatchNormalization", "norm")
+@lowers("norm", "onnx.BatchNormalization", size_blind=True)
 def batch_norm(
     x: Value, *vectors: Value, epsilon: float = 1e-5, momentum: float = 0.9, spatial: int = 1,
     training_mode: int = 0, outputs: int,
@@ -89,7 +90,7 @@ def trailing_axes(x: Value, axis: int) -> range:
     return range(axis_from_front(axis, x.rank), x.rank)
 
 
-@onnx_op("LayerNormalization", "norm")
+@lowers("norm", "onnx.LayerNormalization", size_blind=True)
 def layer_norm(
     x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5,
     stash_type: int = 1, outputs: int,
@@ -105,22 +106,20 @@ def statistics(x: Value, axes: Any, epsilon: float) -> list[Value]:
     return [mean, emit("rsqrt", _variance(x, mean, axes) + epsilon)]
 
 
-@onnx_op("RMSNormalization", "norm")
-def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
+@lowers("norm", "onnx.RMSNormalization", ignores="stash_type", size_blind=True)
+def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     return normalize("rms_norm", x, scale, None, trailing_axes(x, axis), epsilon)
 
 
-@onnx_op("InstanceNormalization", "norm")
+@lowers("norm", "onnx.InstanceNormalization", size_blind=True)
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     require_rank(x, "the input", 3)
     scale, bias = per_channel(scale, x.rank), per_channel(bias, x.rank)
     return normalize("layer_norm", x, scale, bias, range(2, x.rank), epsilon)
 
 
-@onnx_op("GroupNormalization", "norm")
-def group_norm(
-    x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+@lowers("norm", "onnx.GroupNormalization", ignores="stash_type", size_blind=True)
+def group_norm(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5) -> Value:
     """Scale and bias hold one value per channel, or at opset 18 one per group."""
     require_rank(x, "the input", 2)
     grouped = build.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, product(x.shape[2:])))
@@ -128,14 +127,14 @@ def group_norm(
     return build.reshape(normalize("layer_norm", grouped, scale, bias, (2, 3), epsilon), x.shape)
 
 
-@onnx_op("MeanVarianceNormalization", "norm")
+@lowers("norm", "onnx.MeanVarianceNormalization", size_blind=True)
 def mean_variance_norm(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     y, axes = widened(x), axes or range(x.rank)
     mean = reduce("mean", y, axes)
     return build.cast((y - mean) / (emit("sqrt", _variance(y, mean, axes)) + epsilon), x.dtype)
 
 
-@onnx_op("LpNormalization", "norm")
+@lowers("norm", "onnx.LpNormalization", size_blind=True)
 def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Any:
     require_choice(p, "p", (1, 2))
     y = widened(x)
@@ -143,7 +142,7 @@ def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Any:
     return build.cast(emit("where", emit("equal", norm, 0), 0, y / norm), x.dtype)
 
 
-@onnx_op("LRN", "norm")
+@lowers("norm", "onnx.LRN", size_blind=True)
 def local_response_norm(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:

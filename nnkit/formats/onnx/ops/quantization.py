@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import by_definition, onnx_op, runnable
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import by_definition, runnable
 from nnkit.formats.onnx.ops.norms import per_channel
 from nnkit.formats.onnx.ops.reductions import reduce
 from nnkit.formats.onnx.ops.sources import positions
@@ -14,7 +15,7 @@ from nnkit.formats.onnx.ops.windows import conv
 from nnkit.ir import DTYPES, Value, emit, is_float
 from nnkit.ops import build
 
-by_definition("quantization", "Pack", "Unpack")
+lowers("quantization", "onnx.Pack onnx.Unpack", size_blind=True)(by_definition)
 
 _WIDENED = {"int4": np.int8, "uint4": np.uint8, "int2": np.int8, "uint2": np.uint8}
 
@@ -42,19 +43,20 @@ def _convert(op: str, x: Value, scale: Value, zero_point: Value, axis: int, bloc
     return emit(op, x, scale, zero_point)
 
 
-@onnx_op("com.microsoft.QuantizeLinear", "quantization")
-@onnx_op("QuantizeLinear", "quantization")
+@lowers(
+    "quantization", "onnx.QuantizeLinear com.microsoft.QuantizeLinear", ignores="saturate", size_blind=True
+)
 def quantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0,
-    output_dtype: int = 0, precision: int = 0, saturate: int = 1,
+    output_dtype: int = 0, precision: int = 0,
 ) -> Value:  # fmt: skip
     zero_point = zero_point or build.constant(0, runnable(output_dtype or DTYPES["u8"]))
     dtype = runnable(precision or (scale.dtype if is_float(scale.dtype) else DTYPES["f64"]))
     return _convert("quantize", build.cast(x, dtype), build.cast(scale, dtype), zero_point, axis, block_size)
 
 
-@onnx_op("com.microsoft.DequantizeLinear", "quantization", any_dtype=True)
-@onnx_op("DequantizeLinear", "quantization", any_dtype=True)
+@lowers("quantization", "com.microsoft.DequantizeLinear", size_blind=True, any_dtype=True)
+@lowers("quantization", "onnx.DequantizeLinear", size_blind=True, any_dtype=True)
 def dequantize(
     x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1, block_size: int = 0,
     output_dtype: int = 0,
@@ -73,7 +75,7 @@ def _widened(value: Value) -> Value:
     return value
 
 
-@onnx_op("DynamicQuantizeLinear", "quantization")
+@lowers("quantization", "onnx.DynamicQuantizeLinear", size_blind=True)
 def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
     """The range is stretched to hold 0. Data that is all 0 gets the scale 1."""
     low = emit("minimum", reduce("min", x, range(x.rank), keepdims=False), 0)
@@ -100,12 +102,12 @@ def _per_filter(parameter: Value | None, rank: int) -> Value | None:
     return parameter and per_channel(parameter, rank + 1)
 
 
-@onnx_op("MatMulInteger", "matmul")
+@lowers("matmul", "onnx.MatMulInteger", size_blind=True)
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
     return centred(a, _per_row(a_zero)) @ centred(b, b_zero)
 
 
-@onnx_op("ConvInteger", "conv")
+@lowers("conv", "onnx.ConvInteger")
 def conv_integer(
     x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attrs: Any
 ) -> Any:
@@ -118,7 +120,7 @@ def requantized(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero_
     return emit("quantize", steps, np.float32(1), scalar_if_single(zero_point))
 
 
-@onnx_op("QLinearMatMul", "matmul")
+@lowers("matmul", "onnx.QLinearMatMul", size_blind=True)
 def qlinear_matmul(
     a: Value,
     a_scale: Value,
@@ -134,7 +136,7 @@ def qlinear_matmul(
     )
 
 
-@onnx_op("QLinearConv", "conv")
+@lowers("conv", "onnx.QLinearConv")
 def qlinear_conv(
     x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value, scale: Value,
     zero: Value, bias: Value | None = None, **attrs: Any,

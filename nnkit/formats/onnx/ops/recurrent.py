@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import lengths_up_to, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import lengths_up_to
 from nnkit.formats.onnx.ops.activations import NAMED
 from nnkit.formats.onnx.ops.control import scan
 from nnkit.formats.onnx.ops.quantization import dynamic_quantize
@@ -124,7 +125,7 @@ def _summed(bias: Value | None) -> Any:
     return bias and emit("add", *_parts(bias, 2))
 
 
-@onnx_op("RNN", "control")
+@lowers("control", "onnx.RNN")
 def rnn(x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, **attrs: Any) -> Any:
     layer = _Layer(["Tanh"], **attrs)
 
@@ -134,7 +135,7 @@ def rnn(x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any
     return layer.run(cell, x, w, r, _summed(b), lengths, [h])
 
 
-@onnx_op("GRU", "control")
+@lowers("control", "onnx.GRU")
 def gru(
     x: Value, w: Value, r: Value, b: Any = None, lengths: Any = None, h: Any = None, *,
     linear_before_reset: int = 0, **attrs: Any,
@@ -176,12 +177,16 @@ def _lstm(
     )
 
 
-@onnx_op("LSTM", "control")
+@lowers("control", "onnx.LSTM")
 def lstm(*inputs: Any, **attrs: Any) -> Any:
     return _lstm(lambda x: x, *inputs, **attrs)
 
 
-@onnx_op("com.microsoft.DynamicQuantizeLSTM", "control")
+@lowers(
+    "control",
+    "com.microsoft.DynamicQuantizeLSTM",
+    passes_on="activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
+)
 def dynamic_quantize_lstm(x: Value, w: Value, r: Value, *inputs: Any, **attrs: Any) -> Any:
     """The weights are transposed integers, and their scales and zero points come last."""
 

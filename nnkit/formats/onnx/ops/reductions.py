@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.dialects import lowers
 from nnkit.formats.onnx.dialect import (
     AsDefined,
     Operand,
@@ -17,7 +18,6 @@ from nnkit.formats.onnx.dialect import (
     ints,
     never_negative,
     number,
-    onnx_op,
     present,
 )
 from nnkit.formats.onnx.ops.movement import flip, unknown_shape
@@ -25,10 +25,10 @@ from nnkit.ir import Value, axis_from_front, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.movement import with_size
 
-by_definition("reduction", "LogCumSumExp", "SoftmaxCrossEntropyLoss")
+lowers("reduction", "onnx.LogCumSumExp onnx.SoftmaxCrossEntropyLoss", size_blind=True)(by_definition)
 
 
-@onnx_op("NegativeLogLikelihoodLoss", "reduction")
+@lowers("reduction", "onnx.NegativeLogLikelihoodLoss", size_blind=True)
 def likelihood_loss(
     x: Value, target: Value, *weights: Value, ignore_index: int | None = None, reduction: str = "mean"
 ) -> AsDefined:
@@ -46,7 +46,7 @@ def widened(x: Value) -> Value:
 
 
 def _reduction(name: str, formula: Callable[..., Value], wide: bool = False) -> None:
-    @onnx_op(f"Reduce{name}", "reduction")
+    @lowers("reduction", f"onnx.Reduce{name}", size_blind=True)
     def lower(
         x: Value, axes: Operand | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
@@ -77,7 +77,7 @@ _reduction("LogSumExp", _log_sum_exp, wide=True)
 
 
 def _arg_reduction(name: str) -> None:
-    @onnx_op(name, "reduction")
+    @lowers("reduction", f"onnx.{name}", size_blind=True)
     def lower(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
         found = emit(
             name.lower(), flip(x, axis) if select_last_index else x, axis=axis, keepdims=bool(keepdims)
@@ -86,7 +86,7 @@ def _arg_reduction(name: str) -> None:
 
 
 def _cumulative(name: str, combine: str, neutral: int) -> None:
-    @onnx_op(name, "reduction")
+    @lowers("reduction", f"onnx.{name}", size_blind=True)
     def lower(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Any:
         with if_late(x.shape):
             along = axis_from_front(number(axis), x.rank)
@@ -102,8 +102,8 @@ _cumulative("CumSum", "add", 0)
 _cumulative("CumProd", "mul", 1)
 
 
-@onnx_op("TopK", "reduction")
-def top_k(x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+@lowers("reduction", "onnx.TopK", ignores="sorted", size_blind=True)
+def top_k(x: Value, k: Value | int, *, axis: int = -1, largest: int = 1) -> Any:
     """Unsorted results may come in any order, so they come sorted too."""
     axis = axis_from_front(axis, x.rank)
     with if_late(*[with_size(x.shape, axis, None)] * 2):  # type: ignore[arg-type]

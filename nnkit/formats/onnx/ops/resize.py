@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import Ints, Operand, fixed, if_late, onnx_op, present
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, Operand, fixed, if_late, present
 from nnkit.formats.onnx.ops.movement import paired
 from nnkit.ir import Late, Value, axis_from_front, emit
 from nnkit.ops import partial_sizes
@@ -17,7 +18,7 @@ from nnkit.ops.define import require_choice
 from nnkit.shapes import Dim, Size, same
 
 
-@onnx_op("Upsample", "resize")
+@lowers("resize", "onnx.Upsample")
 def upsample(x: Value, scales: Operand, *, mode: str = "nearest") -> Any:
     """Also Resize at opset 10, which rounds up where it shrinks."""
     with if_late([None] * x.rank):
@@ -31,7 +32,7 @@ def upsample(x: Value, scales: Operand, *, mode: str = "nearest") -> Any:
     return x
 
 
-@onnx_op("Resize", "resize")
+@lowers("resize", "onnx.Resize")
 def resize(x: Value, *operands: Any, opset: int, **attrs: Any) -> Any:
     return (upsample if opset < 11 else _resize)(x, *operands, **attrs)
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import if_late, ints, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import if_late, ints
 from nnkit.formats.onnx.ops.norms import per_channel
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.formats.onnx.ops.windows import filter_windows
@@ -53,8 +54,8 @@ def _inside(at: Value, size: Size, padding_mode: str, align_corners: int) -> Any
     return emit("minimum", emit("maximum", at, 0), size - 1)
 
 
-@onnx_op("com.microsoft.GridSample", "resize")
-@onnx_op("GridSample", "resize")
+@lowers("resize", "com.microsoft.GridSample")
+@lowers("resize", "onnx.GridSample")
 def grid_sample(
     x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Value:
@@ -77,7 +78,7 @@ def grid_sample(
     return build.cast(build.reshape(y, (*x.shape[:2], *grid.shape[1:-1])), x.dtype)
 
 
-@onnx_op("AffineGrid", "resize")
+@lowers("resize", "onnx.AffineGrid")
 def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     require_rank(theta, "theta", 3, 3)
     rank = len(partial_sizes(size)) - 2
@@ -97,7 +98,7 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     return build.reshape(points @ build.transpose(theta, (0, 2, 1)), (theta.shape[0], *space, rank))
 
 
-@onnx_op("DeformConv", "conv")
+@lowers("conv", "onnx.DeformConv")
 def deform_conv(
     x: Value, w: Value, offset: Value, bias: Value | None = None, mask: Value | None = None, *,
     group: int = 1, offset_group: int = 1, **attrs: Any,

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import InputError, ShapeError, UnsupportedError
-from nnkit.formats.onnx.dialect import is_known, number, onnx_op, origin_of, runnable
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import is_known, number, origin_of, runnable
 from nnkit.ir import DTYPES, Array, Type, Value, axis_from_front, data_symbol, emit
 from nnkit.ops import Arrays, build, partial_sizes
 from nnkit.ops.define import common_dtype
@@ -22,7 +23,7 @@ _MAX_UNROLLED = 1024
 
 
 def _sequence_op(name: str, infer: Callable[..., Any], kernel: Callable[..., Any]) -> Any:
-    return onnx_op(name, "movement", any_rank=True, infer=infer, kernel=kernel, on_host=True)
+    return lowers("movement", f"onnx.{name}", any_rank=True, infer=infer, kernel=kernel, on_host=True)
 
 
 def elements_of(sequence: Value) -> list[Value] | None:
@@ -172,8 +173,8 @@ def concat_from_sequence(sequence: Value, *, axis: int, new_axis: int = 0) -> An
     return (build.stack if new_axis else build.concat)(parts, axis)
 
 
-@onnx_op("OptionalGetElement", "movement", any_rank=True)
-@onnx_op("Optional", "movement", any_rank=True)
+@lowers("movement", "onnx.OptionalGetElement", any_rank=True)
+@lowers("movement", "onnx.Optional", any_rank=True)
 def optional(x: Value | None = None, *, type: str = "") -> Value:
     """An optional value is the value itself, so it is never empty."""
     if x is None:
@@ -181,4 +182,4 @@ def optional(x: Value | None = None, *, type: str = "") -> Value:
     return x
 
 
-onnx_op("OptionalHasElement", "movement", any_rank=True)(lambda x=None: build.constant(x is not None))
+lowers("movement", "onnx.OptionalHasElement", any_rank=True)(lambda x=None: build.constant(x is not None))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import if_late, ints, is_known, number, onnx_op, present, runnable
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import if_late, ints, is_known, number, present, runnable
 from nnkit.formats.onnx.ops.sources import positions
 from nnkit.ir import ABSENT, Array, Type, Value, axis_from_front, data_symbol, emit
 from nnkit.ops import Arrays, build
@@ -55,7 +56,7 @@ def _dft(xp: Arrays, x: Array, length: Array, axis: Array, *, inverse: int, ones
 
 
 # On the host, because ONNX's cases expect the rounding of NumPy's transform. JAX can still trace it.
-@onnx_op("DFT", "other", any_rank=True, on_host=True, infer=_dft_type, kernel=_dft)
+@lowers("other", "onnx.DFT", any_rank=True, on_host=True, infer=_dft_type, kernel=_dft)
 def dft(
     x: Value,
     length: Value | None = None,
@@ -74,7 +75,7 @@ def dft(
     return emit("onnx.DFT", x, length, axis, inverse=inverse, onesided=onesided)
 
 
-@onnx_op("STFT", "other")
+@lowers("other", "onnx.STFT")
 def stft(
     signal: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
 ) -> Any:
@@ -100,12 +101,12 @@ def _cosine_window(size: Value, periodic: int, dtype: int, *weights: float) -> V
     return build.cast(sum(terms, first + weights[0]), runnable(dtype))
 
 
-@onnx_op("HannWindow", "other")
+@lowers("other", "onnx.HannWindow")
 def hann_window(size: Value, *, periodic: int = 1, output_datatype: int = 1) -> Value:
     return _cosine_window(size, periodic, output_datatype, 0.5, -0.5)
 
 
-@onnx_op("HammingWindow", "other")
+@lowers("other", "onnx.HammingWindow")
 def hamming_window(
     size: Value,
     *,
@@ -119,12 +120,12 @@ def hamming_window(
     return _cosine_window(size, periodic, output_datatype, alpha, -beta)
 
 
-@onnx_op("BlackmanWindow", "other")
+@lowers("other", "onnx.BlackmanWindow")
 def blackman_window(size: Value, *, periodic: int = 1, output_datatype: int = 1) -> Value:
     return _cosine_window(size, periodic, output_datatype, 0.42, -0.5, 0.08)
 
 
-@onnx_op("MelWeightMatrix", "other")
+@lowers("other", "onnx.MelWeightMatrix")
 def mel_weight_matrix(*operands: Value, output_datatype: int = 1) -> Value:
     """One triangle per band, with corners that are evenly spaced in mels and rounded down to a bin."""
     with if_late([None, None]):

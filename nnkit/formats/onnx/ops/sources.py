@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.dialect import Ints, is_known, number, onnx_op, runnable
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, is_known, number, runnable
 from nnkit.formats.onnx.ops.elementwise import scaled
 from nnkit.ir import DTYPES, Array, DType, Late, Value, current_builder, emit, is_integer
 from nnkit.ops import build, partial_sizes
@@ -16,19 +17,19 @@ from nnkit.ops.define import require_rank
 from nnkit.shapes import Dim, Shape, Size, ceil_div, maximum
 
 
-@onnx_op("Shape", "shape")
+@lowers("shape", "onnx.Shape", reads_sizes=True)
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Any:
     return emit("shape", x, start=start, stop=end)
 
 
-@onnx_op("Size", "shape", any_rank=True)
+@lowers("shape", "onnx.Size", reads_sizes=True, any_rank=True)
 def size_of(x: Value) -> Value:
     if x.shape is None:
         raise Late(())
     return build.sizes(x.size)
 
 
-@onnx_op("ConstantOfShape", "shape")
+@lowers("shape", "onnx.ConstantOfShape", reads_sizes=True)
 def constant_of_shape(shape: Value, *, value: Array = None) -> Value:
     fill = np.float32(0) if value is None else value.reshape(())
     sizes = partial_sizes(shape)
@@ -37,8 +38,8 @@ def constant_of_shape(shape: Value, *, value: Array = None) -> Value:
     return build.full(sizes, fill, runnable(fill.dtype))
 
 
-@onnx_op("Range", "shape")
-def value_range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
+@lowers("shape", "onnx.Range", ignores="stash_type", reads_sizes=True)
+def value_range(start: Value, limit: Value, delta: Value) -> Any:
     first, stop, step = (partial_sizes(bound)[0] for bound in (start, limit, delta))
     if all(map(_is_whole, (first, stop, step))) and step and not isinstance(step, Dim):
         first, stop = (bound if isinstance(bound, Dim) else int(bound) for bound in (first, stop))
@@ -61,7 +62,7 @@ def positions(size: Size, axis: int = -1, dtype: Any = np.int64) -> Value:
     return build.reshape(emit("iota", size=size, dtype=dtype), (size, *(1,) * (-axis - 1)))
 
 
-@onnx_op("EyeLike", "shape")
+@lowers("shape", "onnx.EyeLike", reads_sizes=True)
 def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require_rank(x, "the input", 2, 2)
     diagonal = emit("equal", positions(x.shape[0], -2) + k, positions(x.shape[1]))
@@ -85,36 +86,36 @@ def _shifted(x: Value, offset: float) -> Value:
     return x + offset if offset else x
 
 
-@onnx_op("RandomNormal", "other", pure=False)
+@lowers("other", "onnx.RandomNormal", pure=False)
 def random_normal(
     *, shape: Ints, dtype: Any = 1, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
 ) -> Value:
     return _shifted(scaled(_draws("normal", tuple(shape), dtype, seed), scale), mean)
 
 
-@onnx_op("RandomUniform", "other", pure=False)
+@lowers("other", "onnx.RandomUniform", pure=False)
 def random_uniform(
     *, shape: Ints, dtype: Any = 1, low: float = 0.0, high: float = 1.0, seed: float | None = None
 ) -> Value:
     return _shifted(scaled(_draws("uniform", tuple(shape), dtype, seed), high - low), low)
 
 
-@onnx_op("RandomNormalLike", "other", pure=False)
+@lowers("other", "onnx.RandomNormalLike", pure=False)
 def random_normal_like(x: Value, *, dtype: int | None = None, **attrs: Any) -> Value:
     return random_normal(shape=x.shape, dtype=dtype or x.dtype, **attrs)
 
 
-@onnx_op("RandomUniformLike", "other", pure=False)
+@lowers("other", "onnx.RandomUniformLike", pure=False)
 def random_uniform_like(x: Value, *, dtype: int | None = None, **attrs: Any) -> Value:
     return random_uniform(shape=x.shape, dtype=dtype or x.dtype, **attrs)
 
 
-@onnx_op("Bernoulli", "other", pure=False)
+@lowers("other", "onnx.Bernoulli", pure=False)
 def bernoulli(chance: Value, *, dtype: int | None = None, seed: float | None = None) -> Value:
     return build.cast(random_uniform_like(chance, seed=seed) < chance, runnable(dtype or chance.dtype))
 
 
-@onnx_op("Multinomial", "other", pure=False)
+@lowers("other", "onnx.Multinomial", pure=False)
 def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
     """The largest of the logits plus Gumbel noise is a draw from their softmax."""
     require_rank(logits, "the input", 2, 2)
@@ -126,7 +127,7 @@ def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: fl
     return build.cast(emit("argmax", scores, axis=-1), runnable(dtype))
 
 
-@onnx_op("Dropout", "other", pure=False)
+@lowers("other", "onnx.Dropout", pure=False)
 def dropout(
     x: Value, ratio: Any = 0.5, training_mode: Value | None = None, *, seed: int | None = None,
     opset: int, outputs: int,

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.onnx.dialect import Ints, by_definition, fixed, if_late, ints, never_negative, onnx_op
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, by_definition, fixed, if_late, ints, never_negative
 from nnkit.formats.onnx.ops.movement import paired
 from nnkit.formats.onnx.ops.reductions import reduce, widened
 from nnkit.formats.onnx.ops.sources import positions
@@ -19,7 +20,7 @@ from nnkit.ops.define import require_choice, require_rank
 from nnkit.ops.reductions import lowest_value
 from nnkit.shapes import Shape, Size, maximum, product, require_same_shape, same_pads, window_count
 
-by_definition("conv", "CausalConvWithState")
+lowers("conv", "onnx.CausalConvWithState")(by_definition)
 
 
 @dataclass
@@ -89,12 +90,12 @@ def filter_windows(x: Value, w: Value, kernel_shape: Ints | None = None, **attrs
     return Windows(x.shape[2:], w.shape[2:], **attrs)
 
 
-@onnx_op("Conv", "conv")
+@lowers("conv", "onnx.Conv")
 def conv(x: Value, w: Value, b: Value | None = None, *, group: int = 1, **attrs: Any) -> Any:
     return emit("conv", x, w, *filter(None, [b]), groups=group, **filter_windows(x, w, **attrs).attrs)
 
 
-@onnx_op("ConvTranspose", "conv")
+@lowers("conv", "onnx.ConvTranspose")
 def conv_transpose(
     x: Value, w: Value, b: Value | None = None, *, group: int = 1, auto_pad: str = "NOTSET",
     output_padding: Ints = (), output_shape: Ints = (), **attrs: Any,
@@ -125,7 +126,7 @@ def pool_windows(x: Value, kernel_shape: Ints, ceil_mode: int = 0, **attrs: Any)
     return windows, [old if old == new else min(old, new) for old, new in pairs]
 
 
-@onnx_op("MaxPool", "pool")
+@lowers("pool", "onnx.MaxPool")
 def max_pool(x: Value, *, storage_order: int = 0, outputs: int, **attrs: Any) -> list[Value]:
     windows, _ = pool_windows(x, **attrs)
     y = emit("max_pool", x, window=windows.window, **windows.attrs)
@@ -149,7 +150,7 @@ def _max_indices(x: Value, y: Value, windows: Windows, column_major: int) -> Val
     return build.reshape(emit("gather_elements", sources, first, axis=3), y.shape)
 
 
-@onnx_op("AveragePool", "pool")
+@lowers("pool", "onnx.AveragePool")
 def average_pool(x: Value, *, count_include_pad: int = 0, **attrs: Any) -> Any:
     windows, asked = pool_windows(x, **attrs)
     if count_include_pad and asked != windows.pads and max(windows.dilations) > 1:
@@ -161,7 +162,7 @@ def average_pool(x: Value, *, count_include_pad: int = 0, **attrs: Any) -> Any:
     return emit("avg_pool", x, window=windows.window, counted_pads=counted, **windows.attrs)
 
 
-@onnx_op("LpPool", "pool")
+@lowers("pool", "onnx.LpPool")
 def lp_pool(x: Value, *, p: int = 2, **attrs: Any) -> Any:
     windows, _ = pool_windows(x, **attrs)
     powers = emit("pow", emit("abs", widened(x)), p)
@@ -169,21 +170,21 @@ def lp_pool(x: Value, *, p: int = 2, **attrs: Any) -> Any:
     return build.cast(emit("pow", mean * product(windows.window), 1 / p), x.dtype)
 
 
-@onnx_op("GlobalAveragePool", "pool")
+@lowers("pool", "onnx.GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
     return reduce("mean", x, range(2, x.rank))
 
 
-onnx_op("GlobalMaxPool", "pool")(lambda x: reduce("max", x, range(2, x.rank)))
+lowers("pool", "onnx.GlobalMaxPool")(lambda x: reduce("max", x, range(2, x.rank)))
 
 
-@onnx_op("GlobalLpPool", "pool")
+@lowers("pool", "onnx.GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int = 2) -> Any:
     total = reduce("sum", emit("pow", emit("abs", widened(x)), p), range(2, x.rank))
     return build.cast(emit("pow", total, 1 / p), x.dtype)
 
 
-@onnx_op("MaxUnpool", "pool")
+@lowers("pool", "onnx.MaxUnpool")
 def max_unpool(
     x: Value, indices: Value, output_shape: Value | None = None, *, kernel_shape: Ints, **attrs: Any
 ) -> Value:
@@ -200,7 +201,7 @@ def max_unpool(
     )
 
 
-@onnx_op("Col2Im", "movement")
+@lowers("movement", "onnx.Col2Im")
 def col2im(x: Value, image_shape: Value, block_shape: Value, **attrs: Any) -> Any:
     """Adding each column into its window is a transposed convolution with a filter that picks one cell."""
     require_rank(x, "the input", 3, 3)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nnkit.formats.dialects import LOWERINGS
 from nnkit.formats.tensorflow.graphdef.wiring import Wiring, reachable
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
 
 CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")

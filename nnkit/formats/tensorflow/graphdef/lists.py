@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.checks import from_the_front
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import from_the_front
 from nnkit.ir import DType, Value, emit
 from nnkit.ops import build, static_sizes
 from nnkit.shapes import equal, require
 
-lowers("movement", "tf.TensorListFromTensor tf.TensorListStack")(lambda rows, item_shape: rows)
-lowers("indexing", "tf.TensorListGetItem")(
+lowers(
+    "movement", "tf.TensorListFromTensor tf.TensorListStack", ignores="element_dtype shape_type num_elements"
+)(lambda rows, item_shape: rows)
+lowers("indexing", "tf.TensorListGetItem", ignores="element_dtype")(
     lambda rows, index, item_shape: emit("gather", rows, from_the_front(index), axis=0)
 )
 
 
-@lowers("shape", "tf.TensorListReserve")
+@lowers("shape", "tf.TensorListReserve", ignores="shape_type")
 def reserve(item_shape: Value, count: Value, *, element_dtype: DType) -> Value:
     """A dim that is not known yet is empty, until the first item is set."""
     if item_shape.rank != 1:
@@ -30,8 +32,9 @@ def reserve(item_shape: Value, count: Value, *, element_dtype: DType) -> Value:
     return build.full((*static_sizes(count), *sizes), 0, element_dtype)
 
 
-@lowers("indexing", "tf.TensorListSetItem")
+@lowers("indexing", "tf.TensorListSetItem", ignores="element_dtype resize_if_index_out_of_bounds")
 def set_item(rows: Value, index: Value, item: Value) -> Any:
+    """An index past the end is an error, even for a list that TensorFlow would make longer."""
     pads = [(0, 0)]
     for old, new in zip(rows.shape[1:], item.shape, strict=True):
         require(

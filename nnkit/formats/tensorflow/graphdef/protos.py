@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import FormatError, LimitError
-from nnkit.formats.tensorflow.ops import require_package
+from nnkit.formats.tensorflow.reading import require_package
 from nnkit.ir import DTYPES, UNKNOWN, Array, DType
 from nnkit.limits import MAX_RANK, MAX_UNPACKED_BYTES
 

@@ -20,8 +20,7 @@ from nnkit.formats.tensorflow.graphdef.ends import placeholders, unread, within_
 from nnkit.formats.tensorflow.graphdef.protos import HOW_TO_FREEZE, Attributes, parse, placeholder, sizes_of
 from nnkit.formats.tensorflow.graphdef.results import limited, result_count, result_dtype
 from nnkit.formats.tensorflow.graphdef.wiring import End, Wiring, end_of
-from nnkit.formats.tensorflow.ops.control import Subgraphs
-from nnkit.formats.tensorflow.ops.dialect import declared_shape, symbol_names
+from nnkit.formats.tensorflow.reading import Subgraphs, declared_shape, symbol_names
 from nnkit.ir import DTYPES, UNKNOWN, Graph, Names, Node, Origin, Value, assemble, rebuild, untyped
 from nnkit.ir.cut import with_free_inputs
 

@@ -1,18 +1,19 @@
 """TensorFlow Lite: the reader, and the lowering of its ops. Importing this package registers the dialect."""
 
+from nnkit.formats.dialects import register_dialect
+from nnkit.formats.tensorflow.dialect import late_types
 from nnkit.formats.tensorflow.lite import (
-    draws,
+    code_tables,
+    embeddings,
     float_ops,
     integer_ops,
     layers,
-    lookups,
+    random_ops,
     recurrent,
     stablehlo,
     suppression,
-    tables,
 )
 from nnkit.formats.tensorflow.lite.dispatch import lower_node
 from nnkit.formats.tensorflow.lite.reader import read
-from nnkit.formats.tensorflow.ops import register_dialect
 
-register_dialect("tflite", lower_node)
+register_dialect("tflite", lower_node, late_types=late_types)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.formats.dialects import Function, Lowering, keywords
+from nnkit.formats.tensorflow.dialect import require_lowerable
 from nnkit.formats.tensorflow.lite.scaling import CLAMPS, dequantize, is_quantized, quantize
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS, F, Lowering, call, keywords
 from nnkit.ir import UNKNOWN, Node, Value, dtype_name, emit
 from nnkit.ops.define import require_choice
 
-INTEGER_KERNELS: dict[str, Lowering] = {}
+INTEGER_KERNELS: dict[str, Callable[..., Any]] = {}
 """By op. A kernel returns None to leave a node to the float function."""
 
 STATE_OPERANDS = {
@@ -27,26 +29,21 @@ STATE_OPERANDS = {
 }
 """The operands that LiteRT overwrites. Here their next values are further results of the node."""
 
-_KEEP_CODES = {"movement", "shape", "indexing", "control", "quantization"}
-_ONLY_CHOOSE = "ARG_MAX ARG_MIN CAST MAXIMUM MINIMUM RESIZE_NEAREST_NEIGHBOR SELECT SELECT_V2 TOPK_V2"
+_ACTIVATION = "fused_activation_function"  # it is applied here, unless the function takes it
 
 
-def integer_kernel(names: str) -> Callable[[F], F]:
+def integer_kernel(names: str) -> Callable[[Function], Function]:
     """The decorated function lowers these ops where their tensors are quantised."""
 
-    def define(function: F) -> F:
+    def define(function: Function) -> Function:
         INTEGER_KERNELS.update((f"tflite.{name}", function) for name in names.split())
         return function
 
     return define
 
 
-def keeps_codes(op: str) -> bool:
-    """Whether an op only moves or picks elements, so that its float function serves for codes too."""
-    return LOWERINGS[op][0] in _KEEP_CODES or op.removeprefix("tflite.") in _ONLY_CHOOSE.split()
-
-
-def lower_node(function: Lowering, node: Node) -> Any:
+def lower_node(lowering: Lowering, node: Node) -> Any:
+    require_lowerable(lowering, node, _ACTIVATION, "unknown_options")
     if any(value.dtype == UNKNOWN for value in (*node.inputs, *node.outputs)):
         raise UnsupportedError(
             "strings, resources, lists of tensors, 8-bit floats, int2 and uint4 are not supported"
@@ -62,7 +59,7 @@ def lower_node(function: Lowering, node: Node) -> Any:
             f"{holder.name!r} keeps state from one trip of the loop to the next. Convert it without fusing it"
         )
     with np.errstate(divide="raise", over="raise", invalid="raise"):  # scales that make no sense
-        results = _lower(function, node)
+        results = _lower(lowering, node)
     results = [results] if isinstance(results, Value) else results
     for declared, result in zip(node.outputs, results, strict=False):
         if result.dtype not in (declared.dtype, UNKNOWN):
@@ -72,21 +69,34 @@ def lower_node(function: Lowering, node: Node) -> Any:
     return results
 
 
-def _lower(function: Lowering, node: Node) -> Any:
-    coded = is_quantized(node.output) or all(map(is_quantized, node.inputs))
-    if coded and node.op in INTEGER_KERNELS and (result := call(INTEGER_KERNELS[node.op], node)):
-        return result
-    if coded and not keeps_codes(node.op):
-        result = _on_floats(function, node.rewired(tuple(map(dequantize, node.inputs)), node.outputs))
-        return quantize(result, node.output) if is_quantized(node.output) else result
-    return _on_floats(function, node)
+def _lower(lowering: Lowering, node: Node) -> Any:
+    if not is_quantized(node.output) and not all(map(is_quantized, node.inputs)):
+        return _call(lowering, node)
+    if node.op in INTEGER_KERNELS:
+        if result := _on_codes(dataclasses.replace(lowering, function=INTEGER_KERNELS[node.op]), node):
+            return result
+    elif node.op in STATE_OPERANDS:
+        raise UnsupportedError(
+            "an LSTM or RNN on quantised activations is not supported. Convert it with floats"
+        )
+    if lowering.keeps_codes:
+        return _on_codes(lowering, node)
+    result = _call(lowering, node.rewired(tuple(map(dequantize, node.inputs)), node.outputs))
+    return quantize(result, node.output) if is_quantized(node.output) else result
 
 
-def _on_floats(function: Lowering, node: Node) -> Any:
-    result = call(function, node)
-    if "fused_activation_function" in keywords(function):
+def _on_codes(lowering: Lowering, node: Node) -> Any:
+    """An activation after the function would clamp codes as if they were the numbers that they stand for."""
+    plain = dataclasses.replace(lowering, only={**lowering.only, _ACTIVATION: "NONE"})
+    require_lowerable(lowering if _ACTIVATION in keywords(lowering.function) else plain, node)
+    return _call(lowering, node)
+
+
+def _call(lowering: Lowering, node: Node) -> Any:
+    result = lowering.call(node, out=node.output)
+    if _ACTIVATION in keywords(lowering.function):
         return result
-    return activated(result, node.attrs.get("fused_activation_function", "NONE"))
+    return activated(result, node.attrs.get(_ACTIVATION, "NONE"))
 
 
 def activated(x: Value, activation: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.dialects import LOWERINGS
 from nnkit.formats.tensorflow.lite.dispatch import integer_kernel
 from nnkit.formats.tensorflow.lite.scaling import (
     centred,
@@ -18,8 +19,7 @@ from nnkit.formats.tensorflow.lite.scaling import (
     is_quantized,
     scale_and_zero,
 )
-from nnkit.formats.tensorflow.ops import arithmetic, spatial
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
+from nnkit.formats.tensorflow.shared_ops import arithmetic, spatial
 from nnkit.ir import Late, Value, emit
 from nnkit.ops import build
 from nnkit.shapes import require_at_least
@@ -78,7 +78,7 @@ def mul(a: Value, b: Value, *, out: Value, fused_activation_function: str = "NON
 
 
 def _compare(op: str, a: Value, b: Value) -> Any:
-    return LOWERINGS[op][1](*(_rescaled(x, _scale(x), headroom=8) for x in (a, b)))
+    return LOWERINGS[op].function(*(_rescaled(x, _scale(x), headroom=8) for x in (a, b)))
 
 
 for _name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):

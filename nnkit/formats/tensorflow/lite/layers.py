@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.dialects import lowers
 from nnkit.formats.tensorflow.lite.dispatch import activated, integer_kernel
 from nnkit.formats.tensorflow.lite.scaling import (
     centred,
@@ -25,9 +26,9 @@ from nnkit.formats.tensorflow.lite.scaling import (
     scale_and_zero,
     snapped,
 )
-from nnkit.formats.tensorflow.ops import arithmetic, lowers
-from nnkit.formats.tensorflow.ops.movement import shape_operand, transposed
-from nnkit.formats.tensorflow.ops.spatial import transposed_pads, window_pads
+from nnkit.formats.tensorflow.shared_ops import arithmetic
+from nnkit.formats.tensorflow.shared_ops.movement import shape_operand, transposed
+from nnkit.formats.tensorflow.shared_ops.spatial import transposed_pads, window_pads
 from nnkit.ir import Value, emit
 from nnkit.ops import build, static
 from nnkit.ops.define import require_choice, require_rank
@@ -91,7 +92,11 @@ def _conv(
 
 
 for _name, _is_depthwise in (("CONV_2D", False), ("DEPTHWISE_CONV_2D", True)):
-    integer_kernel(_name)(lowers("conv", f"tflite.{_name}")(functools.partial(_conv, _is_depthwise)))
+    integer_kernel(_name)(
+        lowers("conv", f"tflite.{_name}", ignores="depth_multiplier quantized_bias_type")(
+            functools.partial(_conv, _is_depthwise)
+        )
+    )
 
 
 @lowers("conv", "tflite.CONV_3D")
@@ -129,13 +134,15 @@ def transpose_conv_3d(
 @lowers("conv", "tflite.TRANSPOSE_CONV")
 def transpose_conv(
     shape: Value, w: Value, x: Value, b: Value | None = None, *, out: Value, padding: str, stride_h: int,
-    stride_w: int, fused_activation_function: str,
+    stride_w: int, fused_activation_function: str, quantized_bias_type: Any = None,
 ) -> Any:  # fmt: skip
     w = transposed(w, (1, 2, 0, 3))
     attrs = _spreading(x, w, tuple(shape_operand(shape)[1:3]), padding, (stride_h, stride_w))
     if not is_quantized(x):
         x = snapped(x, _IMAGE, asymmetric=True) if is_quantized(w) else x
         return _on_floats("conv_transpose", x, w, b, fused_activation_function, **attrs)
+    if b is None and quantized_bias_type == np.int32:  # the width of the sums decides how they are rounded
+        b = build.constant(0, np.int32)
     spread = functools.partial(emit, "conv_transpose", **attrs)
     weights = static(w).astype(int) - _filter_zero(w)
     sums = exact_products(spread, x, scale_and_zero(x)[1], weights, axis=2)
@@ -157,7 +164,7 @@ def transpose_conv_with_bias(
 
 
 @integer_kernel("FULLY_CONNECTED")
-@lowers("matmul", "tflite.FULLY_CONNECTED")
+@lowers("matmul", "tflite.FULLY_CONNECTED", ignores="quantized_bias_type")
 def fully_connected(
     x: Value, w: Value, b: Value | None = None, *, out: Value, fused_activation_function: str = "NONE",
     keep_num_dims: bool = False, asymmetric_quantize_inputs: bool = False, weights_format: str = "DEFAULT",

@@ -32,8 +32,7 @@ _ENUMS = {
     "reduce_function": "ReduceWindowFunction",
     "weights_format": "FullyConnectedOptionsWeightsFormat",
 }
-_DTYPES = ("out_type", "output_type", "idx_out_type")
-_TOLD_BY_THE_TENSORS = ("quantized_bias_type", "in_data_type", "out_data_type")
+_DTYPES = ("out_type", "output_type", "idx_out_type", "quantized_bias_type", "in_data_type", "out_data_type")
 # LiteRT reads missing options as zeros. These are the ones for which TensorFlow has another default.
 _WHEN_MISSING: dict[str, dict[str, Any]] = {
     "tflite.LEAKY_RELU": {"alpha": 0.0},
@@ -60,8 +59,7 @@ def _fields(kind: str) -> dict[str, str]:
     """The accessors of an options table, by the schema's own spelling: `stride_w` for `StrideW`."""
     helpers = re.compile(r"_.*|Init|GetRootAs.*|.*(BufferHasIdentifier|AsNumpy|Length|IsNone)")
     fields = (field for field in vars(getattr(schema(), kind)) if not helpers.fullmatch(field))
-    named = {re.sub(r"(?<=.)(?=[A-Z])", "_", field).lower(): field for field in fields}
-    return {name: field for name, field in named.items() if name not in _TOLD_BY_THE_TENSORS}
+    return {re.sub(r"(?<=.)(?=[A-Z])", "_", field).lower(): field for field in fields}
 
 
 def _option(options: Any, name: str, field: str) -> Any:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import FormatError, InputError, suggest
+from nnkit.formats.dialects import LOWERINGS, keywords
 from nnkit.formats.tensorflow.lite import options, tensors
 from nnkit.formats.tensorflow.lite.dispatch import STATE_OPERANDS
 from nnkit.formats.tensorflow.lite.schema import enum_name, integers, outside_bytes, schema, tables, text
 from nnkit.formats.tensorflow.lite.signatures import Ends
-from nnkit.formats.tensorflow.ops.control import Subgraphs
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS, declared_shape, keywords, symbol_names
+from nnkit.formats.tensorflow.reading import Subgraphs, declared_shape, symbol_names
 from nnkit.ir import ABSENT, Graph, Names, Node, Origin, Value, assemble, untyped
 
 # What the schema's accessors raise when an offset or a length points outside the file.
@@ -131,10 +131,14 @@ class _Reader:
         attrs = options.builtin(op, operator)
         for option in attrs.keys() & _SUBGRAPH_OPTIONS.keys():
             attrs[_SUBGRAPH_OPTIONS[option]] = self.subgraph(attrs.pop(option))
-        if op in LOWERINGS and "stored_shape" in keywords(LOWERINGS[op][1]):
+        if op in LOWERINGS and "stored_shape" in keywords(LOWERINGS[op].function):
             attrs["stored_shape"] = tuple(
                 integers(results[0], "ShapeSignature") or integers(results[0], "Shape")
             )
+        if hasattr(
+            schema().BuiltinOperator, op.removeprefix("tflite.")
+        ):  # LiteRT reads no custom options then
+            return dict(sorted(attrs.items()))
         large = outside_bytes(
             self.content, operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
         )

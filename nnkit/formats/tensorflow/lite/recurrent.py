@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tensorflow.lite.dispatch import STATE_OPERANDS, activated, integer_kernel
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.lite.dispatch import activated, integer_kernel
 from nnkit.formats.tensorflow.lite.scaling import (
     centred,
     coded_as,
@@ -20,8 +21,7 @@ from nnkit.formats.tensorflow.lite.scaling import (
     scale_and_zero,
     snapped,
 )
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.movement import transposed
+from nnkit.formats.tensorflow.shared_ops.movement import transposed
 from nnkit.ir import Builder, Late, Type, Value, current_builder, emit
 from nnkit.ops import build
 from nnkit.shapes import Size
@@ -30,12 +30,7 @@ Step: TypeAlias = Callable[..., list[Value]]  # from one step's share of the inp
 
 _NORM_EPSILON = 1e-8
 
-recurrent = functools.partial(lowers, "control")
-
-
-@integer_kernel(" ".join(op.removeprefix("tflite.") for op in STATE_OPERANDS if "SVDF" not in op))
-def on_codes(*operands: Value) -> None:
-    raise UnsupportedError("an LSTM or RNN on quantised activations is not supported. Convert it with floats")
+recurrent = functools.partial(lowers, "control", any_rank=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,7 +177,7 @@ def _basic_lstm(x: Value, hidden: Value, weights: Value, bias: Value, cell: Valu
     return [emit("sigmoid", show) * emit("tanh", cell), cell, joined, gates]
 
 
-@recurrent("tflite.UNIDIRECTIONAL_SEQUENCE_LSTM")
+@recurrent("tflite.UNIDIRECTIONAL_SEQUENCE_LSTM", ignores="diagonal_recurrent_tensors")
 def sequence_lstm(
     x: Value, *operands: Any, fused_activation_function: str, time_major: bool, cell_clip: float,
     proj_clip: float, asymmetric_quantize_inputs: bool,

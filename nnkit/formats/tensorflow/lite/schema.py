@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tensorflow.ops import require_package
+from nnkit.formats.tensorflow.reading import require_package
 from nnkit.ir import DTYPES, UNKNOWN, Array, DType
 
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES.values()} | {"INT4": DTYPES["i8"]}

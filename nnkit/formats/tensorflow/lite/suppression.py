@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.movement import element
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.shared_ops.movement import element
 from nnkit.ir import Builder, Late, Value, current_builder, emit
 from nnkit.ops import build, partial_sizes
 from nnkit.shapes import require_same_shape
@@ -24,7 +24,7 @@ def _overlaps(low: Value, high: Value, index: Value) -> Any:
     return emit("where", shared > 0, shared / (area(high - low) + area(its_high - its_low) - shared), 0)
 
 
-@lowers("control", "tflite.NON_MAX_SUPPRESSION_V5")
+@lowers("control", "tflite.NON_MAX_SUPPRESSION_V5", keeps_codes=True, any_rank=True)
 def soft_suppression(
     boxes: Value, scores: Value, limit: Value, most_overlap: Value, least_score: Value, sigma: Value
 ) -> tuple[Value, Value, Value]:
@@ -55,7 +55,7 @@ def soft_suppression(
     return indices, emit("where", taken > 0, strengths, 0), count
 
 
-@lowers("control", "tflite.NON_MAX_SUPPRESSION_V4")
+@lowers("control", "tflite.NON_MAX_SUPPRESSION_V4", keeps_codes=True, any_rank=True)
 def suppression(*operands: Any) -> tuple[Value, Value]:
     boxes, scores, limit, most_overlap, least_score = operands
     if partial_sizes(limit)[0] is None:

@@ -8,7 +8,7 @@ pytest.importorskip("tensorboard")
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import nnkit as nk
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
+from nnkit.formats.dialects import LOWERINGS
 from tests.formats.tensorflow.graphdef import recordings
 from tests.support import models
 from tests.support.results import assert_close, evaluated

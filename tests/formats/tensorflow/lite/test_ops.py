@@ -7,7 +7,7 @@ pytest.importorskip("ai_edge_litert")
 pytest.importorskip("tflite")
 
 import nnkit as nk
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
+from nnkit.formats.dialects import LOWERINGS
 from tests.support import models, tflite
 from tests.support.results import assert_close, evaluated
 from tests.support.tflite_cases import FLOAT_CASES, INTEGER_CASES

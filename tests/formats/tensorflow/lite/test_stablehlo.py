@@ -9,7 +9,7 @@ pytest.importorskip("tflite")
 from jax import lax
 
 import nnkit as nk
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS
+from nnkit.formats.dialects import LOWERINGS
 from tests.support.results import assert_close, evaluated
 from tests.support.tflite import Operator, Tensor, const, model, reference, saved, table
 from tests.support.tflite_cases import bits, f32, i32, positive

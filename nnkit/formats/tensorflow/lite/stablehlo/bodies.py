@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.dialect import numbers
 from nnkit.formats.tensorflow.lite.stablehlo.plain import in_pairs, padded, stablehlo
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.dialect import numbers
 from nnkit.ir import Graph, Value, emit
 from nnkit.ops import build
 from nnkit.ops.define import require_choice
@@ -89,7 +89,7 @@ def reduce_window(
     )
 
 
-@stablehlo("reduction", "SORT")
+@stablehlo("reduction", "SORT", ignores="is_stable")
 def sort(*operands: Value, dimension: int, comparator: Graph) -> list[Value]:
     """All operands follow the order of the first."""
     node = _only_node(comparator, ("COMPARE", "GREATER", "LESS"))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.dialects import LOWERINGS, lowers
+from nnkit.formats.tensorflow.dialect import numbers
 from nnkit.formats.tensorflow.lite import float_ops
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.dialect import LOWERINGS, numbers
-from nnkit.formats.tensorflow.ops.movement import transposed
+from nnkit.formats.tensorflow.shared_ops.movement import transposed
 from nnkit.ir import Value, emit, is_float
 from nnkit.ops import build
 from nnkit.ops.windows import LAST
@@ -35,8 +35,8 @@ _COMPARISONS = {
 }
 
 
-def stablehlo(family: str, name: str) -> Any:
-    return lowers(family, f"tflite.STABLEHLO_{name}")
+def stablehlo(family: str, name: str, **declarations: Any) -> Any:
+    return lowers(family, f"tflite.STABLEHLO_{name}", **declarations)
 
 
 for _name, _op in _SAME_AS_CORE.items():
@@ -44,16 +44,20 @@ for _name, _op in _SAME_AS_CORE.items():
 stablehlo("elementwise", "CBRT")(lambda x: emit("sign", x) * emit("pow", emit("abs", x), 1 / 3))
 stablehlo("elementwise", "CLAMP")(lambda low, x, high: emit("minimum", emit("maximum", x, low), high))
 stablehlo("elementwise", "CONVERT")(float_ops.cast)
-stablehlo("movement", "CONCATENATE")(lambda *parts, dimension: build.concat(parts, dimension))
-stablehlo("movement", "RESHAPE")(lambda x, *, stored_shape: build.reshape(x, stored_shape))
-stablehlo("movement", "TRANSPOSE")(lambda x, *, permutation: build.transpose(x, permutation))
+stablehlo("movement", "CONCATENATE", keeps_codes=True)(
+    lambda *parts, dimension: build.concat(parts, dimension)
+)
+stablehlo("movement", "RESHAPE", keeps_codes=True)(lambda x, *, stored_shape: build.reshape(x, stored_shape))
+stablehlo("movement", "TRANSPOSE", keeps_codes=True)(
+    lambda x, *, permutation: build.transpose(x, permutation)
+)
 
 
 @stablehlo("elementwise", "COMPARE")
 def compare(a: Value, b: Value, *, comparison_direction: str, compare_type: str) -> Any:
     if compare_type.endswith("TOTAL_ORDER"):
         raise UnsupportedError("floats cannot be compared in their total order")
-    return LOWERINGS[f"tflite.{_COMPARISONS[comparison_direction[-2:]]}"][1](a, b)
+    return LOWERINGS[f"tflite.{_COMPARISONS[comparison_direction[-2:]]}"].function(a, b)
 
 
 def along(x: Value, axes: Sequence[int], rank: int) -> Value:
@@ -62,18 +66,18 @@ def along(x: Value, axes: Sequence[int], rank: int) -> Value:
     return build.unsqueeze(in_order, *(axis for axis in range(rank) if axis not in axes))
 
 
-@stablehlo("movement", "BROADCAST_IN_DIM")
+@stablehlo("movement", "BROADCAST_IN_DIM", keeps_codes=True)
 def broadcast_in_dim(x: Value, *, broadcast_dimensions: Sequence[int], stored_shape: Sequence[int]) -> Value:
     return build.broadcast(along(x, broadcast_dimensions, len(stored_shape)), stored_shape)
 
 
-@stablehlo("shape", "IOTA")
+@stablehlo("shape", "IOTA", keeps_codes=True)
 def iota(*, out: Value, iota_dimension: int, stored_shape: Sequence[int]) -> Value:
     counts = emit("iota", size=stored_shape[iota_dimension], dtype=out.dtype)
     return broadcast_in_dim(counts, broadcast_dimensions=[iota_dimension], stored_shape=stored_shape)
 
 
-@stablehlo("movement", "SLICE")
+@stablehlo("movement", "SLICE", keeps_codes=True)
 def static_slice(x: Value, *, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
     return emit("slice", x, axes=range(x.rank), starts=start_indices, stops=limit_indices, steps=strides)
 
@@ -96,14 +100,14 @@ def padded(x: Value, filler: Value, pads: Sequence[tuple[int, int]], gaps: Seque
     return emit("where", spread(build.full(x.shape, 1, np.int32)) > 0, spread(x), build.reshape(filler, ()))
 
 
-@stablehlo("movement", "PAD")
+@stablehlo("movement", "PAD", keeps_codes=True)
 def pad(
     x: Value, filler: Value, *, edge_padding_low: Any, edge_padding_high: Any, interior_padding: Any
 ) -> Any:
     return padded(x, filler, list(zip(edge_padding_low, edge_padding_high, strict=True)), interior_padding)
 
 
-@lowers("movement", "tflite.DILATE")
+@lowers("movement", "tflite.DILATE", keeps_codes=True)
 def dilate(x: Value, dilations: Value, filler: Value) -> Any:
     return padded(x, filler, [(0, 0)] * x.rank, [step - 1 for step in numbers(dilations)])
 
@@ -112,7 +116,7 @@ def in_pairs(padding: Sequence[int], count: int) -> list[tuple[int, int]]:
     return list(zip(padding[::2], padding[1::2], strict=True)) or [(0, 0)] * count
 
 
-@stablehlo("matmul", "DOT_GENERAL")
+@stablehlo("matmul", "DOT_GENERAL", ignores="precision_config")
 def dot_general(
     a: Value, b: Value, *, out: Value, lhs_batching_dimensions: Any, rhs_batching_dimensions: Any,
     lhs_contracting_dimensions: Any, rhs_contracting_dimensions: Any,
@@ -127,7 +131,7 @@ def dot_general(
     return emit("einsum", *operands, equation=f"{left},{''.join(right)}->{result}")
 
 
-@stablehlo("conv", "CONVOLUTION")
+@stablehlo("conv", "CONVOLUTION", ignores="precision_config")
 def convolution(
     x: Value, w: Value, *, window_strides: Any, padding: Any, lhs_dilation: Any, rhs_dilation: Any,
     window_reversal: Any, input_batch_dimension: int, input_feature_dimension: int,

@@ -10,8 +10,8 @@ import numpy as np
 from nnkit.formats.tensorflow.lite import float_ops
 from nnkit.formats.tensorflow.lite.stablehlo.bodies import combiner_in
 from nnkit.formats.tensorflow.lite.stablehlo.plain import along, stablehlo
-from nnkit.formats.tensorflow.ops.indexing import scatter_into
-from nnkit.formats.tensorflow.ops.movement import element, run_from
+from nnkit.formats.tensorflow.shared_ops.indexing import scatter_into
+from nnkit.formats.tensorflow.shared_ops.movement import element, run_from
 from nnkit.ir import Graph, Value, emit
 from nnkit.ops import build
 from nnkit.shapes import Size, broadcast_shapes
@@ -21,14 +21,14 @@ def _clamped(start: Value, last: Size) -> Any:
     return emit("minimum", emit("maximum", build.cast(start, np.int64), 0), last)
 
 
-@stablehlo("indexing", "DYNAMIC_SLICE")
+@stablehlo("indexing", "DYNAMIC_SLICE", keeps_codes=True)
 def dynamic_slice(x: Value, *starts: Value, slice_sizes: Sequence[int]) -> Value:
     for axis, (start, length) in enumerate(zip(starts, slice_sizes, strict=True)):
         x = emit("gather", x, run_from(_clamped(start, x.shape[axis] - length), length), axis=axis)
     return x
 
 
-@stablehlo("indexing", "DYNAMIC_UPDATE_SLICE")
+@stablehlo("indexing", "DYNAMIC_UPDATE_SLICE", keeps_codes=True)
 def dynamic_update_slice(x: Value, update: Value, *starts: Value) -> Any:
     return float_ops.dynamic_update_slice(x, update, build.stack(starts, 0)) if starts else update
 
@@ -60,7 +60,7 @@ def _cells(
     return build.stack([build.broadcast(column, shape) for column in columns], -1)
 
 
-@stablehlo("indexing", "GATHER")
+@stablehlo("indexing", "GATHER", ignores="indices_are_sorted", keeps_codes=True)
 def gather(
     x: Value, indices: Value, *, offset_dims: Any, collapsed_slice_dims: Any, start_index_map: Any,
     index_vector_dim: int, slice_sizes: Any,
@@ -74,7 +74,7 @@ def gather(
     return emit("gather_nd", x, _cells(indices, index_vector_dim, *layout, inside))
 
 
-@stablehlo("indexing", "SCATTER")
+@stablehlo("indexing", "SCATTER", ignores="indices_are_sorted unique_indices", keeps_codes=True)
 def scatter(
     x: Value, indices: Value, updates: Value, *others: Value, update_window_dims: Any,
     inserted_window_dims: Any, scatter_dims_to_operand_dims: Any, index_vector_dim: int, body: Graph,

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tensorflow.ops.checks import checked, from_the_front
-from nnkit.formats.tensorflow.ops.dialect import holds_dims, lowers, numbers
-from nnkit.formats.tensorflow.ops.movement import element
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import checked, from_the_front
+from nnkit.formats.tensorflow.dialect import holds_dims, numbers
+from nnkit.formats.tensorflow.shared_ops.movement import element
 from nnkit.ir import DType, Late, Value, emit, is_integer
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_rank
@@ -56,7 +57,7 @@ def segment_sum(x: Value, ids: Value) -> Any:
     return grouped(x, ids, count)
 
 
-@lowers("indexing", "tf.Unique tflite.UNIQUE")
+@lowers("indexing", "tf.Unique tflite.UNIQUE", keeps_codes=True)
 def unique(x: Value, *, out_idx: Any = np.int32, idx_out_type: Any = None) -> tuple[Value, Value]:
     """The values in the order in which they first appear, and each element's place among them."""
     require_rank(x, "the input", 1, 1)

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.formats.dialects import lowers
 from nnkit.formats.numerics import atan2, erfc
-from nnkit.formats.tensorflow.ops.checks import divisor, no_less_than
-from nnkit.formats.tensorflow.ops.dialect import holds_dims, lowers, number, numbers
-from nnkit.formats.tensorflow.ops.movement import element, transposed
+from nnkit.formats.tensorflow.checks import divisor, no_less_than
+from nnkit.formats.tensorflow.dialect import holds_dims, number, numbers
+from nnkit.formats.tensorflow.shared_ops.movement import element, transposed
 from nnkit.ir import Value, axis_from_front, emit, is_integer
 from nnkit.ops import build
 from nnkit.ops.define import require_choice
@@ -24,7 +25,6 @@ _SAME_AS_CORE = {
     "abs": "tf.Abs tflite.ABS",
     "acos": "tf.Acos",
     "acosh": "tf.Acosh",
-    "add": "tf.Add tf.AddV2 tflite.ADD",
     "and": "tf.LogicalAnd tf.BitwiseAnd tflite.LOGICAL_AND",
     "asin": "tf.Asin",
     "asinh": "tf.Asinh",
@@ -33,7 +33,6 @@ _SAME_AS_CORE = {
     "ceil": "tf.Ceil tflite.CEIL",
     "cos": "tf.Cos tflite.COS",
     "cosh": "tf.Cosh",
-    "equal": "tf.Equal tflite.EQUAL",
     "erf": "tf.Erf",
     "exp": "tf.Exp tflite.EXP",
     "expm1": "tf.Expm1",
@@ -42,8 +41,6 @@ _SAME_AS_CORE = {
     "less_equal": "tf.LessEqual tflite.LESS_EQUAL",
     "log": "tf.Log tflite.LOG",
     "log1p": "tf.Log1p",
-    "maximum": "tf.Maximum tflite.MAXIMUM",
-    "minimum": "tf.Minimum tflite.MINIMUM",
     "mul": "tf.Mul tflite.MUL",
     "neg": "tf.Neg tflite.NEG",
     "not": "tf.LogicalNot tflite.LOGICAL_NOT",
@@ -54,7 +51,6 @@ _SAME_AS_CORE = {
     "sin": "tf.Sin tflite.SIN",
     "sinh": "tf.Sinh",
     "sqrt": "tf.Sqrt tflite.SQRT",
-    "sub": "tf.Sub tflite.SUB",
     "tan": "tf.Tan",
     "where": "tf.SelectV2",
     "xor": "tf.BitwiseXor tflite.BITWISE_XOR",
@@ -73,13 +69,21 @@ elementwise = functools.partial(lowers, "elementwise")
 activation = functools.partial(lowers, "activation")
 reduction = functools.partial(lowers, "reduction")
 
+# Only the kernels for codes read `pot_scale_int16`.
+elementwise("tf.Add tf.AddV2 tflite.ADD", ignores="pot_scale_int16")(lambda a, b: a + b)
+elementwise("tf.Sub tflite.SUB", ignores="pot_scale_int16")(lambda a, b: a - b)
+elementwise("tf.Maximum tflite.MAXIMUM", keeps_codes=True)(functools.partial(emit, "maximum"))
+elementwise("tf.Minimum tflite.MINIMUM", keeps_codes=True)(functools.partial(emit, "minimum"))
+# Shapes that do not broadcast are an error here, even where TensorFlow is asked for one boolean.
+_equality = functools.partial(elementwise, ignores="incompatible_shape_error")
+_equality("tf.Equal tflite.EQUAL")(functools.partial(emit, "equal"))
+_equality("tf.NotEqual tflite.NOT_EQUAL")(lambda a, b: ~emit("equal", a, b))
 elementwise("tf.Div tf.RealDiv tflite.DIV")(lambda a, b: a / divisor(b))
 elementwise("tf.FloorMod tflite.FLOOR_MOD")(lambda a, b: emit("mod", a, divisor(b)))
 elementwise("tf.Mod tf.TruncateMod")(lambda a, b: emit("rem", a, divisor(b)))
 elementwise("tf.Atan2 tflite.ATAN2")(atan2)
 elementwise("tf.Greater tflite.GREATER")(lambda a, b: a > b)
 elementwise("tf.GreaterEqual tflite.GREATER_EQUAL")(lambda a, b: a >= b)
-elementwise("tf.NotEqual tflite.NOT_EQUAL")(lambda a, b: ~emit("equal", a, b))
 elementwise("tf.AddN tflite.ADD_N")(lambda *terms: functools.reduce(operator.add, terms))
 elementwise("tf.Square tflite.SQUARE")(lambda x: x * x)
 elementwise("tf.Reciprocal")(lambda x: 1 / x)
@@ -125,7 +129,7 @@ elementwise("tf.LeftShift")(functools.partial(_shift, "shift_left"))
 elementwise("tf.RightShift tflite.RIGHT_SHIFT")(functools.partial(_shift, "shift_right"))
 
 
-@elementwise("tf.Bitcast tflite.BITCAST")
+@elementwise("tf.Bitcast tflite.BITCAST", ignores="type")
 def bitcast(x: Value, *, out: Value) -> Any:
     """Between widths, the narrow elements lie along a last axis, with the lowest bits first."""
     if x.dtype.kind in "bc" or out.dtype.kind in "bc":
@@ -164,7 +168,7 @@ def select(condition: Value, yes: Value, no: Value) -> Any:
     return emit("where", condition, yes, no)
 
 
-@elementwise("tf.Cast")
+@elementwise("tf.Cast", ignores="SrcT DstT")
 def cast(x: Value, *, out: Value, Truncate: bool = False) -> Value:
     if Truncate and out.dtype.itemsize < x.dtype.itemsize:
         raise UnsupportedError("a cast that truncates floats in place of rounding them is not supported")
@@ -244,8 +248,12 @@ def _position(op: str, x: Value, axis: Value, *, out: Value) -> Value:
     return build.cast(emit(op, x, axis=number(axis)), out.dtype)
 
 
-reduction("tf.ArgMax tflite.ARG_MAX")(functools.partial(_position, "argmax"))
-reduction("tf.ArgMin tflite.ARG_MIN")(functools.partial(_position, "argmin"))
+reduction("tf.ArgMax tflite.ARG_MAX", ignores="output_type", keeps_codes=True)(
+    functools.partial(_position, "argmax")
+)
+reduction("tf.ArgMin tflite.ARG_MIN", ignores="output_type", keeps_codes=True)(
+    functools.partial(_position, "argmin")
+)
 
 
 @reduction("tf.Cumsum tflite.CUMSUM")
@@ -257,7 +265,7 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
     return emit("cumulative", x, axis=along, reverse=reverse)
 
 
-@lowers("matmul", "tf.BatchMatMul tf.BatchMatMulV2")
+@lowers("matmul", "tf.BatchMatMul tf.BatchMatMulV2", ignores="grad_x grad_y")
 def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Any:
     def flipped(x: Value) -> Value:
         if x.dtype.kind == "c":

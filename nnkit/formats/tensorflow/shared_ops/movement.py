@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.tensorflow.ops.checks import checked, from_the_front, no_less_than
-from nnkit.formats.tensorflow.ops.dialect import lowers, number, numbers
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import checked, from_the_front, no_less_than
+from nnkit.formats.tensorflow.dialect import number, numbers
 from nnkit.ir import Late, Quantization, Value, axis_from_front, emit, is_integer
 from nnkit.ops import build, partial_sizes, static_sizes
 from nnkit.shapes import (
@@ -30,8 +31,8 @@ from nnkit.shapes import (
 
 _TOWARD_THE_LIMIT = "a range must step toward its limit"
 
-movement = functools.partial(lowers, "movement")
-shape_op = functools.partial(lowers, "shape")
+movement = functools.partial(lowers, "movement", keeps_codes=True)
+shape_op = functools.partial(lowers, "shape", keeps_codes=True)
 
 
 def transposed(x: Value, perm: Sequence[int]) -> Value:
@@ -94,7 +95,7 @@ def transpose(x: Value, perm: Value) -> Value:
     return transposed(x, [axis_from_front(axis, x.rank) for axis in numbers(perm)])
 
 
-@movement("tf.Pack tflite.PACK")
+@movement("tf.Pack tflite.PACK", ignores="values_count")
 def pack(*parts: Value, axis: int = 0) -> Value:
     return build.stack(parts, axis)
 
@@ -113,14 +114,14 @@ def split_evenly(axis: Value, x: Value, count: int) -> Any:
     return emit("split", x, axis=number(axis), sizes=[size // count] * count)
 
 
-@movement("tf.SplitV tflite.SPLIT_V")
+@movement("tf.SplitV tflite.SPLIT_V", ignores="num_split num_splits")
 def split_v(x: Value, lengths: Value, axis: Value) -> Any:
     sizes = static_sizes(lengths)
     rest = x.shape[axis_from_front(number(axis), x.rank)] - sum(size for size in sizes if size != -1)
     return emit("split", x, axis=number(axis), sizes=[rest if size == -1 else size for size in sizes])
 
 
-@movement("tf.Slice tflite.SLICE")
+@movement("tf.Slice tflite.SLICE", ignores="Index")
 def slice_by_size(x: Value, begin: Value, size: Value) -> Any:
     """A length of -1 runs to the end. Where a start or a length is data, the cells are gathered."""
     for axis, (whole, start, length) in enumerate(
@@ -188,7 +189,7 @@ def _strided_slice(
     return x
 
 
-movement("tf.StridedSlice")(functools.partial(_strided_slice, False))
+movement("tf.StridedSlice", ignores="Index")(functools.partial(_strided_slice, False))
 movement("tflite.STRIDED_SLICE")(functools.partial(_strided_slice, True))
 
 
@@ -222,18 +223,18 @@ def mirror_pad(x: Value, amounts: Value, *, mode: str) -> Any:
     return emit("pad", x, pads=pairs(amounts), mode=mode.lower())
 
 
-@shape_op("tf.Shape tflite.SHAPE")
+@shape_op("tf.Shape tflite.SHAPE", ignores="out_type")
 def shape_of(x: Value, *, out: Value) -> Value:
     return build.sizes(x.shape, out.dtype)
 
 
-@shape_op("tf.Size")
+@shape_op("tf.Size", ignores="out_type")
 def size_of(x: Value, *, out: Value) -> Value:
     return build.sizes(x.size, out.dtype)
 
 
 shape_op("tf.Rank tflite.RANK")(lambda x: build.constant(x.rank, np.int32))
-shape_op("tf.Fill tflite.FILL")(lambda shape, value: broadcast_to(value, shape))
+shape_op("tf.Fill tflite.FILL", ignores="index_type")(lambda shape, value: broadcast_to(value, shape))
 shape_op("tf.ZerosLike tflite.ZEROS_LIKE")(lambda x: build.full(x.shape, 0, x.dtype))
 shape_op("tf.OnesLike")(lambda x: build.full(x.shape, 1, x.dtype))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.tensorflow.ops.dialect import holds_dims
+from nnkit.formats.tensorflow.dialect import holds_dims
 from nnkit.ir import Array, Op, Type, Value, current_builder, emit, is_integer, register
 from nnkit.ops import Arrays, build
 from nnkit.ops.indexing import REFUSED_INDEX

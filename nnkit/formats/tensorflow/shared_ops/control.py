@@ -4,49 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkit.errors import FormatError, LimitError, ShapeError
-from nnkit.formats.tensorflow.ops.checks import after
-from nnkit.formats.tensorflow.ops.dialect import holds_dims, lowers, number
+from nnkit.errors import ShapeError
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import after
+from nnkit.formats.tensorflow.dialect import holds_dims, number
+from nnkit.formats.tensorflow.reading import LOWERINGS_OF_A_BODY
 from nnkit.ir import Builder, Graph, Type, Value, current_builder, emit, lower_nodes
-from nnkit.limits import MAX_NESTING, MAX_NODES
 from nnkit.ops import build
 from nnkit.shapes import same
 
+control = functools.partial(
+    lowers, "control", any_rank=True, keeps_codes=True, ignores="output_shapes parallel_iterations"
+)
+
 Truth: TypeAlias = Callable[[Value], Value]  # a condition as one boolean
-
-_LOWERINGS_OF_A_BODY = 4  # a loop's body is lowered again until its shapes settle
-
-
-class Subgraphs:
-    """Reads each subgraph of a file once, and refuses recursion and nests that would grow without end."""
-
-    def __init__(self) -> None:
-        self._open: list[Hashable] = []
-        self._done: dict[Hashable, Graph] = {}
-        self._expanded: dict[Graph, int] = {}
-
-    def fetch(self, key: Hashable, read: Callable[[], Graph]) -> Graph:
-        if key in self._open:
-            raise FormatError(f"The subgraph {key!r} calls itself, which is not supported. Use a loop.")
-        if len(self._open) > MAX_NESTING:
-            raise LimitError(f"Subgraphs are nested more than {MAX_NESTING} deep. Flatten the model.")
-        if key not in self._done:
-            self._open.append(key)
-            graph = self._done[key] = read()
-            self._open.pop()
-            self._expanded[graph] = len(graph.nodes) + sum(
-                self._expanded[inner] * (_LOWERINGS_OF_A_BODY if "while" in node.op.lower() else 1)
-                for node in graph.nodes
-                for inner in node.subgraphs
-            )
-            if self._expanded[graph] > MAX_NODES:
-                raise LimitError(f"The subgraphs expand to more than {MAX_NODES:,} nodes. Flatten the model.")
-        return self._done[key]
 
 
 def inline(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
@@ -97,7 +73,7 @@ def _branch(truth: Truth, condition: Value, *arguments: Value, then_branch: Grap
     return _choose(truth(condition), arguments, (else_branch, then_branch))
 
 
-@lowers("control", "tf.Case tf.StatelessCase")
+@control("tf.Case tf.StatelessCase")
 def case(index: Value, *arguments: Value, branches: Sequence[Graph]) -> Any:
     """An index that is out of range, on either side, takes the last branch."""
     last = len(branches) - 1
@@ -107,7 +83,7 @@ def case(index: Value, *arguments: Value, branches: Sequence[Graph]) -> Any:
 def _while(truth: Truth, *state: Value, cond: Graph, body: Graph) -> Any:
     """The core's loop asks at the end of a trip, so `cond` runs once before it and then after each `body`."""
     outer, types = current_builder(), [value.type for value in state]
-    for _ in range(_LOWERINGS_OF_A_BODY):
+    for _ in range(LOWERINGS_OF_A_BODY):
         with Builder(body.name, outer) as builder:
             builder.input("trip", Type(np.dtype(np.int64), ()))
             taken = [builder.input(value.name, type_) for value, type_ in zip(state, types, strict=True)]
@@ -121,10 +97,10 @@ def _while(truth: Truth, *state: Value, cond: Graph, body: Graph) -> Any:
     raise ShapeError("the shapes of the loop's values do not settle")
 
 
-lowers("control", "tf.If tf.StatelessIf")(functools.partial(_branch, _not_empty))
-lowers("control", "tf.While tf.StatelessWhile")(functools.partial(_while, _not_empty))
-lowers("control", "tflite.IF")(functools.partial(_branch, _truth))
-lowers("control", "tflite.WHILE tflite.STABLEHLO_WHILE")(functools.partial(_while, _truth))
+control("tf.If tf.StatelessIf")(functools.partial(_branch, _not_empty))
+control("tf.While tf.StatelessWhile")(functools.partial(_while, _not_empty))
+control("tflite.IF")(functools.partial(_branch, _truth))
+control("tflite.WHILE tflite.STABLEHLO_WHILE")(functools.partial(_while, _truth))
 
 
 def _covering(first: Value, taken: Type, given: Value) -> Type:

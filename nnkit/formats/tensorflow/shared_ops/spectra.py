@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tensorflow.ops.checks import checked
-from nnkit.formats.tensorflow.ops.dialect import lowers, numbers
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import checked
+from nnkit.formats.tensorflow.dialect import numbers
 from nnkit.ir import Value, emit
 from nnkit.ops import build
 

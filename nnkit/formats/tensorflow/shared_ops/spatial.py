@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.tensorflow.ops.dialect import lowers, numbers
-from nnkit.formats.tensorflow.ops.movement import pairs, zero_of
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.dialect import numbers
+from nnkit.formats.tensorflow.shared_ops.movement import pairs, zero_of
 from nnkit.ir import Array, Late, Value, emit
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_choice, require_rank
@@ -21,7 +22,7 @@ from nnkit.shapes import Pads, Shape, Size, equal, product, require, require_at_
 
 _LONGEST_TABLE = 2**16  # of the cells of one axis that a resize spells out
 
-movement = functools.partial(lowers, "movement")
+movement = functools.partial(lowers, "movement", keeps_codes=True)
 
 
 def window_pads(padding: str, space: Shape, window: Shape, strides: Any, dilations: Any) -> Pads:
@@ -115,7 +116,7 @@ def resize_bilinear(
     )
 
 
-@lowers("resize", "tf.ResizeNearestNeighbor tflite.RESIZE_NEAREST_NEIGHBOR")
+@lowers("resize", "tf.ResizeNearestNeighbor tflite.RESIZE_NEAREST_NEIGHBOR", keeps_codes=True)
 def resize_nearest(
     x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.onnx.dialect import Ints, if_late, number, onnx_op, present
+from nnkit.formats.dialects import lowers
+from nnkit.formats.onnx.dialect import Ints, if_late, number, present
 from nnkit.ir import Array, Type, Value, axis_from_front, emit
 from nnkit.ops import build, static
 from nnkit.ops.define import float_dtype, require_choice, require_rank
@@ -30,12 +31,19 @@ def _det_type(x: Value) -> Type:
     return Type(float_dtype(x), x.shape[:-2])
 
 
-@onnx_op("Det", "matmul", any_rank=True, infer=_det_type, kernel=lambda xp, x: xp.linalg.det(xp.widen(x)))
+@lowers(
+    "matmul",
+    "onnx.Det",
+    size_blind=True,
+    any_rank=True,
+    infer=_det_type,
+    kernel=lambda xp, x: xp.linalg.det(xp.widen(x)),
+)
 def determinant(x: Value) -> Any:
     return emit("onnx.Det", x)
 
 
-@onnx_op("Unique", "indexing")
+@lowers("indexing", "onnx.Unique")
 def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
     along = 0 if axis is None else axis_from_front(axis, x.rank)
     shape = (x.size,) if axis is None else x.shape
@@ -47,7 +55,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]
     return [build.constant(data.take(first[order], along)), *(build.constant(i, np.int64) for i in indices)]
 
 
-@onnx_op("NonMaxSuppression", "indexing")
+@lowers("indexing", "onnx.NonMaxSuppression")
 def non_max_suppression(
     boxes: Value, scores: Value, most: Any = None, overlap: Any = None, least: Any = None, *,
     center_point_box: int = 0,
@@ -78,7 +86,7 @@ def _unsuppressed(low: Array, high: Array, order: Array, overlap: float) -> Any:
             order = order[~(shared / (areas[best] + areas[order] - shared) > overlap)]
 
 
-@onnx_op("RoiAlign", "pool")
+@lowers("pool", "onnx.RoiAlign")
 def roi_align(
     x: Value, rois: Value, images: Value, *, mode: str = "avg", output_height: int = 1, output_width: int = 1,
     sampling_ratio: int = 0, spatial_scale: float = 1.0, coordinate_transformation_mode: str = "half_pixel",
@@ -120,7 +128,7 @@ def _bin_taps(start: float, length: float, bins: int, samples: int, size: int) -
     )
 
 
-@onnx_op("MaxRoiPool", "pool")
+@lowers("pool", "onnx.MaxRoiPool")
 def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
     require_rank(x, "the input", 4, 4)
     shape = (rois.shape[0], x.shape[1], *pooled_shape)
@@ -146,7 +154,7 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
     return build.constant(y)
 
 
-@onnx_op("TfIdfVectorizer", "other")
+@lowers("other", "onnx.TfIdfVectorizer")
 def tf_idf(
     x: Value, *, mode: str, min_gram_length: int, max_gram_length: int, max_skip_count: int,
     ngram_counts: Ints, ngram_indexes: Ints, pool_int64s: Ints, weights: Sequence[float] = (),

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.tensorflow.ops.checks import from_the_front, no_less_than
-from nnkit.formats.tensorflow.ops.dialect import lowers, number
-from nnkit.formats.tensorflow.ops.movement import shape_operand
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import from_the_front, no_less_than
+from nnkit.formats.tensorflow.dialect import number
+from nnkit.formats.tensorflow.shared_ops.movement import shape_operand
 from nnkit.ir import Late, Value, axis_from_front, emit
 from nnkit.ops import build, partial_sizes, static_sizes
 from nnkit.shapes import minimum, product, require_same_shape
 
-indexing = functools.partial(lowers, "indexing")
+indexing = functools.partial(lowers, "indexing", keeps_codes=True)
 
 
-@indexing("tf.Gather tflite.GATHER")
+@indexing("tf.Gather tflite.GATHER", ignores="validate_indices")
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Any:
     shared = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     axis, indices = axis_from_front(axis, x.rank), from_the_front(indices)
@@ -73,7 +74,7 @@ def scatter_nd(indices: Value, updates: Value, shape: Value, *, bad_indices_poli
     return scatter_into(zeros, indices, updates, "add", bad_indices_policy=bad_indices_policy)
 
 
-@indexing("tf.SparseToDense tflite.SPARSE_TO_DENSE")
+@indexing("tf.SparseToDense tflite.SPARSE_TO_DENSE", ignores="validate_indices")
 def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Any:
     dense = build.broadcast(build.reshape(default, ()), shape_operand(shape))
     rows = indices if indices.rank == 2 else build.reshape(indices, (indices.size, 1))
@@ -121,7 +122,7 @@ def reverse_checked(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 
     return reverse_sequence(x, lengths, seq_dim=seq_dim, batch_dim=batch_dim)
 
 
-@lowers("reduction", "tf.TopKV2 tflite.TOPK_V2")
+@lowers("reduction", "tf.TopKV2 tflite.TOPK_V2", ignores="sorted", keeps_codes=True)
 def top_k(x: Value, k: Value, *, index_type: Any = np.int32) -> tuple[Value, Value]:
     (count,) = partial_sizes(k)
     if count is None:

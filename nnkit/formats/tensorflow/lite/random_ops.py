@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.movement import shape_operand
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.shared_ops.movement import shape_operand
 from nnkit.ir import Value, current_builder, emit
 from nnkit.ops import build, static_sizes
 from nnkit.ops.define import require_rank

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.dialects import lowers
+from nnkit.formats.tensorflow.checks import from_the_front, no_less_than
 from nnkit.formats.tensorflow.lite.scaling import quantization
-from nnkit.formats.tensorflow.ops import lowers
-from nnkit.formats.tensorflow.ops.checks import from_the_front, no_less_than
-from nnkit.formats.tensorflow.ops.movement import element
-from nnkit.formats.tensorflow.ops.segments import grouped
+from nnkit.formats.tensorflow.shared_ops.movement import element
+from nnkit.formats.tensorflow.shared_ops.segments import grouped
 from nnkit.ir import Late, Value, emit
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_choice, require_rank
@@ -21,7 +21,7 @@ def _by_row(column: Value, rows: Value) -> Value:
     return build.unsqueeze(column, *range(1, rows.rank))
 
 
-@lowers("indexing", "tflite.EMBEDDING_LOOKUP")
+@lowers("indexing", "tflite.EMBEDDING_LOOKUP", keeps_codes=True)
 def embedding_lookup(indices: Value, table: Value, *, out: Value) -> Any:
     indices = from_the_front(indices)
     if table.dtype == out.dtype:
@@ -37,7 +37,7 @@ def embedding_lookup(indices: Value, table: Value, *, out: Value) -> Any:
     return build.cast(rows, np.float32) * scale
 
 
-@lowers("indexing", "tflite.EMBEDDING_LOOKUP_SPARSE")
+@lowers("indexing", "tflite.EMBEDDING_LOOKUP_SPARSE", keeps_codes=True)
 def sparse_lookup(
     ids: Value, places: Value, dense_shape: Value, weights: Value, table: Value, *, combiner: str = "SUM"
 ) -> Value:
@@ -60,7 +60,7 @@ def sparse_lookup(
     return build.reshape(total, (*bags, *table.shape[1:]))
 
 
-@lowers("indexing", "tflite.HASHTABLE_LOOKUP")
+@lowers("indexing", "tflite.HASHTABLE_LOOKUP", keeps_codes=True)
 def lookup_by_key(wanted: Value, keys: Value, table: Value) -> tuple[Value, Value]:
     """The rows under some keys, with zeros for a key that is missing, and which of the keys were found."""
     require_rank(wanted, "the keys to look up", 1, 1)

@@ -10,43 +10,51 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.tensorflow.ops import arithmetic, lowers, movement
-from nnkit.formats.tensorflow.ops.checks import after, checked
-from nnkit.formats.tensorflow.ops.control import inline
-from nnkit.formats.tensorflow.ops.dialect import number
-from nnkit.formats.tensorflow.ops.spatial import layout_of, transposed_pads, window_pads
-from nnkit.ir import Graph, Late, Value, current_builder, emit, find_op, is_float
+from nnkit.formats.dialects import Lowering, lowers
+from nnkit.formats.tensorflow.checks import after, checked
+from nnkit.formats.tensorflow.dialect import number, require_lowerable
+from nnkit.formats.tensorflow.shared_ops import arithmetic, movement
+from nnkit.formats.tensorflow.shared_ops.control import inline
+from nnkit.formats.tensorflow.shared_ops.spatial import layout_of, transposed_pads, window_pads
+from nnkit.ir import Graph, Late, Node, Value, current_builder, emit, find_op, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_rank
 from nnkit.ops.windows import FIRST, LAST, filter_perm, join_layout, split_layout
 from nnkit.shapes import Pads, Shape, broadcast_shapes, require_equal
 
-_PASS_THROUGH = "tf.Identity tf.IdentityN tf.PreventGradient tf.Snapshot"
 
-lowers("movement", f"{_PASS_THROUGH} tf.PlaceholderWithDefault")(lambda *values: values)
+def lower_node(lowering: Lowering, node: Node) -> Any:
+    """Any op may count its operands in `N`. The reader keeps their dtypes only as an empty list."""
+    require_lowerable(lowering, node, "N", "T", "Tin", "Tout")
+    return lowering.call(node, out=node.output)
+
+
+lowers("movement", "tf.Identity tf.IdentityN tf.Snapshot")(lambda *values: values)
+lowers("movement", "tf.PreventGradient", ignores="message")(lambda x: x)
+lowers("movement", "tf.PlaceholderWithDefault", ignores="dtype shape")(lambda x: x)
 lowers("movement", "tf.StopGradient")(lambda x: emit("stop_gradient", x) if is_float(x.dtype) else x)
 lowers("movement", "tf.ConcatV2")(lambda *operands: build.concat(operands[:-1], number(operands[-1])))
 lowers("movement", "tf.Concat")(lambda axis, *parts: build.concat(parts, number(axis)))
 
 
 # The reader has found which way the data goes. A Merge that only a run can settle became an If.
-lowers("control", "tf.Switch")(lambda x, predicate: (x, x))
-lowers("control", "tf.Merge")(lambda x, *, index: (x, build.constant(index, np.int32)))
+lowers("control", "tf.Switch", any_rank=True)(lambda x, predicate: (x, x))
+lowers("control", "tf.Merge", any_rank=True)(lambda x, *, index: (x, build.constant(index, np.int32)))
 
 
-@lowers("control", "tf.Assert")
+@lowers("control", "tf.Assert", any_rank=True)
 def assertion(condition: Value, *, message: str) -> Any:
     return checked(build.constant(True), condition, f"the model's assertion failed. {message}".strip())
 
 
-@lowers("control", "tf.CheckNumerics tf.CheckNumericsV2")
+@lowers("control", "tf.CheckNumerics tf.CheckNumericsV2", any_rank=True)
 def check_numerics(x: Value, *, message: str = "") -> Any:
     cause = f"the model's CheckNumerics found NaN or infinity. {message}".strip()
     passed = checked(build.constant(True), emit("abs", x) < np.inf, cause)
     return after(x, passed), passed
 
 
-@lowers("control", "tf.named_results")
+@lowers("control", "tf.named_results", any_rank=True)
 def named_results(*results: Value, names: Sequence[str]) -> Sequence[Value]:
     """A function picks results by their names, and only TensorFlow knows the order of a custom op's."""
     source = current_builder().producer(results[0])
@@ -76,12 +84,17 @@ def split(axis: Value, x: Value, *, num_split: int) -> Any:
     return movement.split_evenly(axis, x, num_split)
 
 
-@lowers("control", "tf.PartitionedCall tf.StatefulPartitionedCall")
+@lowers(
+    "control",
+    "tf.PartitionedCall tf.StatefulPartitionedCall",
+    ignores="config config_proto executor_type",
+    any_rank=True,
+)
 def partitioned_call(*arguments: Value, f: Graph) -> list[Value]:
     return inline(f, arguments)
 
 
-@lowers("matmul", "tf.MatMul")
+@lowers("matmul", "tf.MatMul", ignores="grad_a grad_b")
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     require_rank(a, "the left matrix", 2, 2)
     require_rank(b, "the right matrix", 2, 2)
@@ -115,7 +128,9 @@ def bias_add(x: Value, bias: Value, *, data_format: str = "NHWC") -> Any:
     return x + build.unsqueeze(bias, *range(1, x.rank - axis))
 
 
-@lowers("norm", "tf.FusedBatchNorm tf.FusedBatchNormV2 tf.FusedBatchNormV3")
+@lowers(
+    "norm", "tf.FusedBatchNorm tf.FusedBatchNormV2 tf.FusedBatchNormV3", ignores="U exponential_avg_factor"
+)
 def fused_batch_norm(
     x: Value, scale: Value, offset: Value, mean: Value, variance: Value, *, epsilon: float = 1e-4,
     data_format: str = "NHWC", is_training: bool = True,
@@ -202,11 +217,11 @@ def _conv(
     return emit("conv", x, _filter(w, layout), groups=groups, **attrs)
 
 
-lowers("conv", "tf.Conv2D tf.Conv3D")(functools.partial(_conv, False))
+lowers("conv", "tf.Conv2D tf.Conv3D", ignores="use_cudnn_on_gpu")(functools.partial(_conv, False))
 lowers("conv", "tf.DepthwiseConv2dNative")(functools.partial(_conv, True))
 
 
-@lowers("conv", "tf.Conv2DBackpropInput tf.Conv3DBackpropInputV2")
+@lowers("conv", "tf.Conv2DBackpropInput tf.Conv3DBackpropInputV2", ignores="use_cudnn_on_gpu")
 def conv_transpose(
     sizes: Value, w: Value, x: Value, *, strides: Sequence[int], padding: str, data_format: str = "NHWC",
     dilations: Sequence[int] = (), explicit_paddings: Sequence[int] = (),
