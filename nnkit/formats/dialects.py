@@ -19,7 +19,7 @@ from nnkit.ir import Late, Node, Op, Value, register
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lowering:
     family: str
     function: Callable[..., Any]

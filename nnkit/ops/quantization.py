@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.errors import ShapeError
 from nnkit.ir import Type, Value, dtype_name, emit, is_integer
-from nnkit.loops import Expr, Operand
+from nnkit.loops import Expr, Operand, apply, where
 from nnkit.ops.build import along, cast
 from nnkit.ops.composite import composite, of_elements
 from nnkit.ops.define import common_dtype, float_dtype, per_element, require_rank
@@ -39,13 +39,10 @@ def _quantize_type(x: Value, scale: Value, zero_point: Value, *, axis: int | Non
     return Type(zero_point.dtype, x.shape)
 
 
-def _nearest_code(steps: Value, zero_point: Value) -> Value:
-    codes = np.iinfo(zero_point.dtype)
-    steps = emit("round", steps)
+def _nearest_step(ratio: Value, zero_point: Value) -> Value:
+    steps = emit("round", ratio)
     steps = cast(steps, np.float32) if steps.dtype.itemsize < 4 else steps
-    steps = steps + cast(zero_point, steps.dtype)
-    steps = emit("where", steps > codes.min, steps, codes.min)
-    return cast(emit("minimum", steps, codes.max), zero_point.dtype)
+    return steps + cast(zero_point, steps.dtype)
 
 
 @composite("quantize", "quantization", _quantize_type, stepwise=True, flops=per_element(4))
@@ -55,7 +52,9 @@ def quantize(x: Value, scale: Value, zero_point: Value, *, axis: int | None) -> 
     Scale and zero point are vectors along `axis`, or broadcast if that is None. NaN gives the lowest code.
     """
     scale, zero_point = _along(x, axis, scale, zero_point)
-    return _nearest_code(x / scale, zero_point)
+    codes = np.iinfo(zero_point.dtype)
+    steps = emit("clip", _nearest_step(x / scale, zero_point), low=codes.min, high=codes.max)
+    return cast(emit("where", emit("equal", steps, steps), steps, codes.min), zero_point.dtype)
 
 
 def _parameters_at(at: Place, axis: int | None, *parameters: Operand) -> list[Expr]:
@@ -66,8 +65,10 @@ def _parameters_at(at: Place, axis: int | None, *parameters: Operand) -> list[Ex
 def _quantize_element(
     at: Place, x: Operand, scale: Operand, zero_point: Operand, *, axis: int | None
 ) -> Expr:
-    step, zero = _parameters_at(at, axis, scale, zero_point)
-    return of_elements(_nearest_code, (x[at] / step).rounded(x.dtype), zero)
+    """One comparison serves for NaN and the lower bound. XLA is faster with the `clip` of the parts."""
+    (step, zero), codes = _parameters_at(at, axis, scale, zero_point), np.iinfo(zero_point.dtype)
+    steps = of_elements(_nearest_step, (x[at] / step).rounded(x.dtype), zero)
+    return apply("minimum", where(steps > codes.min, steps, codes.min), codes.max).cast(zero_point.dtype)
 
 
 def _dequantize_type(x: Value, scale: Value, zero_point: Value, *, axis: int | None = None) -> Type:

@@ -35,7 +35,6 @@ Operand: TypeAlias = "Value | Sequence[Any]"
 """An input, or the attribute that it was in older opsets."""
 
 _RUNNABLE = frozenset(DTYPES.values()) - {DTYPES["c64"], DTYPES["c128"]}
-_signature = functools.cache(inspect.signature)
 
 
 class AsDefined:
@@ -62,21 +61,27 @@ def lower_node(lowering: Lowering, node: Node) -> Any:
 
 
 def _as_called(lowering: Lowering, node: Node) -> tuple[Lowering, dict[str, Any]]:
-    """The lowering with all the attributes that it takes at the node's opset, and what else it asks for."""
-    parameters = _signature(lowering.function).parameters.values()
+    """The lowering at the node's opset, and what else than attributes it asks for."""
+    offers = {"opset": opset_of(node), "outputs": len(node.outputs)}
+    asked = {name: offers[name] for name in offers if name in keywords(lowering.function)}
+    return _at_opset(lowering, node.op, offers["opset"]), asked
+
+
+@functools.lru_cache(maxsize=1024)
+def _at_opset(lowering: Lowering, op: str, opset: int) -> Lowering:
+    """With the attributes that it takes as inputs, or through `**attrs`."""
+    parameters = inspect.signature(lowering.function).parameters.values()
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     if any(p.kind is p.VAR_KEYWORD for p in parameters):
-        names += attribute_names(node)
-    offers = {"opset": opset_of(node), "outputs": len(node.outputs)}
-    asked = {name: offers[name] for name in offers.keys() & keywords(lowering.function)}
-    return dataclasses.replace(lowering, passes_on=" ".join([lowering.passes_on, *names])), asked
+        names += attribute_names(op, opset)
+    return dataclasses.replace(lowering, passes_on=" ".join([lowering.passes_on, *names]))
 
 
 def misuse(node: Node) -> str | None:
     lowering, offers = _as_called(LOWERINGS[node.op], node)
     try:
         operands, attrs = lowering.arguments(node, **offers)
-        _signature(lowering.function).bind(*operands, **attrs)
+        inspect.signature(lowering.function).bind(*operands, **attrs)
     except TypeError as misfit:
         return breach_of_schema(node) or f"the inputs or attributes do not fit the op: {misfit}"
     return breach_of_schema(node)

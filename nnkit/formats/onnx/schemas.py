@@ -77,10 +77,9 @@ def require_attribute_types(node: Node) -> None:
                 )
 
 
-def attribute_names(node: Node) -> list[str]:
-    """At the node's opset. A file may use an op before the opset that brought it."""
-    opset = opset_of(node)
-    return list(_attribute_types(node.op, opset) or _attribute_types(node.op, onnx.defs.onnx_opset_version()))
+def attribute_names(op: str, opset: int) -> list[str]:
+    """A file may use an op before the opset that brought it."""
+    return list(_attribute_types(op, opset) or _attribute_types(op, onnx.defs.onnx_opset_version()))
 
 
 @lru_cache(maxsize=1024)
