@@ -12,7 +12,9 @@ dependencies:
   - llvmlite
   - matplotlib-base
   - numpy>=2
+  - pocl
   - pygraphviz
+  - pyopencl
   - pytest
   - python-graphviz
   - scikit-learn

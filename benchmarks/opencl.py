@@ -66,7 +66,7 @@ def layer_of(node):
 
 def compare_methods():
     _, graph, feeds = load("resnet50")
-    programs = {method: nk.compile(graph, backend=[OpenCL(conv=method), "xla"]) for method in METHODS}
+    programs = {method: nk.compile(graph, backend=OpenCL(conv=method), exact=False) for method in METHODS}
     times, defaults = defaultdict(list), {}
     for _ in range(ROUNDS):
         for method, program in programs.items():

@@ -38,6 +38,7 @@ class Context:
     expected_sizes: Callable[[], Mapping[str, int]] = dict  # those to tune for
     plan_memory: Callable[[Sequence[tuple[int, int, int]]], Sequence[int]] = list  # type: ignore[assignment]
     unfused: set[str] = field(default_factory=set)  # the nodes that must have a kernel to themselves
+    kernels: dict[str, Any] = field(default_factory=dict)  # by node, where `create` shares them among sizes
     _held: list[Upload] = field(default_factory=list)
 
     @property

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from nnkit.backends.fusion import Group
 from nnkit.drawable import Drawable
 from nnkit.ir import Node, Value
-from nnkit.loops import Loops, Schedule, Tensor
+from nnkit.loops import Algorithm, Loops, Schedule, Tensor
 
 
 class Text(str):
@@ -32,6 +33,15 @@ class Kernel(Drawable):
     memory: Mapping[Tensor, Value]
     backend: Any  # which has the `source` and the `assembly` of loops
 
+    @staticmethod
+    def of(group: Group, schedule: Callable[[Algorithm], Schedule], backend: Any) -> Kernel:
+        name = next((node for node in group.nodes if node is group.first), list(group.nodes)[-1]).name
+        schedules = tuple(map(schedule, group.algorithms))
+        return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, backend)
+
+    def rescheduled(self, schedule: Schedule) -> Kernel:
+        return replace(self, schedules=(*self.schedules[:-1], schedule))
+
     @property
     def schedule(self) -> Schedule:
         return self.schedules[-1]
@@ -39,6 +49,12 @@ class Kernel(Drawable):
     @property
     def loops(self) -> Loops:
         return self.schedule.loops
+
+    @property
+    def all_loops(self) -> list[Loops]:
+        """Those of every pass, and then those that pack their constants."""
+        passes = [schedule.loops for schedule in self.schedules]
+        return [*passes, *(setup for loops in passes for _, setup in loops.setup)]
 
     @property
     def tensors(self) -> dict[str, Value]:
@@ -49,7 +65,7 @@ class Kernel(Drawable):
 
     @cached_property
     def source(self) -> str:
-        """LLVM IR. Sizes are arguments, so layers that differ only in their sizes have the same."""
+        """LLVM IR or OpenCL C. Sizes are arguments, so layers that differ only in size have the same."""
         return Text(self.backend.source(self.loops))
 
     @cached_property

@@ -16,3 +16,8 @@ def piece_of(graph: Graph, nodes: Sequence[Node], name: str, every_output: bool 
         returned = set(graph.outputs)
         written = [v for v in written if v in returned or not members.issuperset(graph.consumers(v))]
     return Graph(name, tuple(inputs), tuple(nodes), tuple(written))
+
+
+def alone(node: Node) -> Graph:
+    inputs = {value.name: value for value in node.inputs if not value.is_constant}
+    return Graph(node.name, tuple(inputs.values()), (node,), node.outputs)

@@ -85,7 +85,7 @@ class Compiler:
         for context in program.contexts.values():
             context.unfused.update(unfused)
         if tuner:
-            for stage in program.kernels.stages:
+            for stage in program.kernels.tunable:
                 tuner.reschedule(stage)
         program.kernels.reschedule(options.schedules or {})
         return dataclasses.replace(program, tuning=tuner.finish()) if tuner else program

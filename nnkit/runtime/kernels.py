@@ -43,6 +43,16 @@ class Kernels(Drawable):
         lines = [f"  {kernel.name}: {', '.join(node.op for node in kernel.nodes)}" for kernel in self]
         return "\n".join([f"{len(lines)} kernels", *lines[:20], *["  ..."] * (len(lines) > 20)])
 
+    @property
+    def tunable(self) -> list[Any]:
+        """The stages whose kernels can be timed alone, which the native ones can."""
+        return [stage for stage in self.stages if hasattr(stage, "target")]
+
+    def source(self, node: str | Node) -> str:
+        """That of its kernel, unless the runner has one for the whole node."""
+        stage, index = self._place(node)
+        return getattr(stage, "source", None) or stage.kernels[index].source
+
     def unfused_nodes(self, wanted: Any) -> set[str]:
         """The names of the nodes that `unfused=` means: all, or some by name or by op."""
         nodes = list(self.graph.walk())

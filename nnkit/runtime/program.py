@@ -94,7 +94,7 @@ class Program(Drawable):
 
     @cached_property
     def kernels(self) -> Kernels:
-        """The native backend's nests of loops."""
+        """The nests of loops that `native` and `opencl` run."""
         return Kernels(self._dispatcher, self.placement)
 
     @property
@@ -118,7 +118,7 @@ class Program(Drawable):
     def source(self, node: str | Node, /, **sizes: int) -> str | None:
         """The kernel's source for a node, the StableHLO of its stage on XLA, or None if there is neither."""
         if node in self.kernels:
-            return self.kernels[node].source
+            return self.kernels.source(node)
         name = self.placement[node].node
         task = next(task for task in self._dispatcher.tasks if any(n.name == name for n in task.piece.nodes))
         if hasattr(task.runner, "lowered"):

@@ -98,7 +98,7 @@ def kernels_table(kernels: Kernels) -> Markup:
         for number, kernel in enumerate(kernels)
     ]
     if not rows:
-        return tag("p", "", "There are no kernels. Only the native backend makes them.")
+        return tag("p", "", "There are no kernels. Only native and opencl make them.")
     listing = table(("", "kernel", "nodes", "why it ends there"), rows, most=len(rows))
     return join(tag("h4", "", count(len(rows), "kernel")), tag("div", "nk-scroll", listing))
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.opencl import require_device
+
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.md")])
-NEEDS = {"opencl.md": "pyopencl", "edge.md": "tensorboard"}
+NEEDS = {"edge.md": "tensorboard"}
 
 
 def examples(page):
@@ -29,6 +31,8 @@ def run(arguments, folder):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     pytest.importorskip(NEEDS.get(page.name, "nnkit"))
+    if page.name == "opencl.md":
+        require_device()
     (tmp_path / "page.py").write_text("\n".join(examples(page)), "utf-8")
     run(["page.py"], tmp_path)
 

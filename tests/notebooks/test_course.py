@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.opencl import require_device
+
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
-NEEDS = {"10_opencl": "pyopencl", "11_quantization": "sklearn", "13_microcontroller": "tflite"}
+NEEDS = {"11_quantization": "sklearn", "13_microcontroller": "tflite"}
 TRAINED_MODELS = {
     "12_case_study": "minilm",
     "13_microcontroller": "mlperf-tiny/vww_96_int8.tflite",
@@ -49,6 +51,8 @@ def printed(cell, stream="stdout"):
 def work_through(name, folder, *setup):
     if name in NEEDS:
         pytest.importorskip(NEEDS[name])
+    if name == "10_opencl":
+        require_device()
     notebook, code = read(name), nbformat.v4.new_code_cell
     unsolved = exercises(notebook)
     solved = [(code(solution), code(check.source)) for check, solution in unsolved]

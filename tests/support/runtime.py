@@ -1,6 +1,5 @@
 """Small graphs and backends for the runtime's tests and benchmarks."""
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -10,8 +9,9 @@ import numpy as np
 
 import nnkit as nk
 from nnkit.ir.parser import parse_example
+from tests.support.opencl import why_no_device
 
-BACKENDS = ["numpy", "xla", *["opencl"] * bool(importlib.util.find_spec("pyopencl"))]
+BACKENDS = ["numpy", "xla", *["opencl"] * (not why_no_device())]
 
 
 def diamond():

@@ -14,6 +14,7 @@ from nnkit.passes.rule import RULES
 from nnkit.runtime.examples import generate
 from nnkit.view import plots
 from nnkit.view.labels import amount
+from tests.support.opencl import require_device
 from tests.support.pictures import Page, depthwise, net, residual, shapes, shown
 
 
@@ -90,7 +91,7 @@ def test_a_program_is_coloured_by_backend(program):
 
 
 def test_a_copy_is_named_so():
-    pytest.importorskip("pyopencl")
+    require_device()
     program = nk.compile(net(), backend="numpy", pin={"y": "opencl"})
     assert "copy" in [box.title for box in view.draw(program).diagram.boxes]
 

@@ -94,6 +94,11 @@ def memory_order(array: Array) -> tuple[int, ...]:
     )
 
 
+def as_it_lies(constant: Value) -> Array:
+    """The array that a constant's tensor stands for."""
+    return constant.data.transpose(memory_order(constant.data))
+
+
 def axes_of(node: Node, shape: Shape) -> At:
     """A variable for each axis of a node's result."""
     is_image = "layout" in node.attrs and 3 <= len(shape) <= 5

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from nnkit.backends.pieces import alone
 from nnkit.errors import NNKitError, ShapeError
 from nnkit.ir import (
     DTYPES,
@@ -35,9 +36,8 @@ def why_no_formula(node: Node, ops: Mapping[str, Op], facts: Facts) -> str | Non
     if node.op in ELEMENTS:
         objects = ELEMENTS[node.op].objects
         return objects(node) if objects else None
-    inputs = tuple(value for value in node.inputs if not value.is_constant)
     try:
-        parts = opened(Graph(node.name, inputs, (node,), node.outputs), ops, facts)
+        parts = opened(alone(node), ops, facts)
     except NNKitError as error:
         return f"{node.op} cannot be spelled in core ops: {str(error).splitlines()[0]}"
     for part in parts:

@@ -8,8 +8,8 @@ from typing import Any
 
 from nnkit.backends.native.function import Register, literal, vector_of
 from nnkit.backends.native.instructions import Instructions, counting, element_of, suffix
-from nnkit.backends.native.routine import Argument, free_variables
 from nnkit.loops import Expr, Index, Tensor
+from nnkit.loops.routine import Argument, free_variables
 from nnkit.loops.stages import LOCAL, REGISTERS
 from nnkit.shapes import product
 

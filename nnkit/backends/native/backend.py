@@ -11,11 +11,11 @@ from nnkit.backends.native import jit
 from nnkit.backends.native.control import ControlRunner
 from nnkit.backends.native.cpu import Cpu, this_cpu, usable_cores
 from nnkit.backends.native.roof import Roof, roof
-from nnkit.backends.native.routine import routine_of
 from nnkit.backends.native.stage import NativeStage
 from nnkit.backends.numpy import HostRunner, NumPy, missing_kernel
 from nnkit.ir import DType, Graph, Node
 from nnkit.loops import Loops
+from nnkit.loops.routine import routine_of
 from nnkit.ops import needs_host
 from nnkit.ops.windows import LAST
 from nnkit.passes import Rule

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.backends.context import Context
-from nnkit.backends.fusion.group import memory_order
+from nnkit.backends.fusion.group import as_it_lies
 from nnkit.backends.kernel import Kernel
 from nnkit.backends.native import jit
 from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.plan import Launch, Steps, Workspace, allocated
 from nnkit.backends.native.pool import aligned
-from nnkit.backends.native.routine import LINE, routine_of
-from nnkit.backends.native.target import Target
+from nnkit.backends.schedules.target import Target
 from nnkit.ir import Array, Value
 from nnkit.loops import Loops, Tensor
+from nnkit.loops.routine import LINE, routine_of
 
 
 class Packing(NamedTuple):
@@ -31,9 +31,7 @@ class Packing(NamedTuple):
 def build(kernels: Sequence[Kernel], ends: Sequence[Value], context: Context) -> tuple[Steps, list[Kernel]]:
     """The steps, and the kernel that each belongs to."""
     backend: Any = context.backend
-    every = (
-        each for kernel in kernels for schedule in kernel.schedules for each in _with_setup(schedule.loops)
-    )
+    every = (loops for kernel in kernels for loops in kernel.all_loops)
     jit.compiled((routine_of(loops).code for loops in every), backend.cpu)  # all in one go
     launches, owners, packing = [], [], {}
     for kernel in kernels:
@@ -52,10 +50,6 @@ def build(kernels: Sequence[Kernel], ends: Sequence[Value], context: Context) ->
     ), owners
 
 
-def _with_setup(loops: Loops) -> list[Loops]:
-    return [loops, *(setup for _, setup in loops.setup)]
-
-
 def _launch(loops: Loops, held: Mapping[Tensor, Hashable]) -> Launch:
     routine = routine_of(loops)
     return Launch(routine, tuple(held.get(each, each) for each in routine.tensors))
@@ -65,17 +59,13 @@ def _constants(launches: Iterable[Launch]) -> dict[Any, Array]:
     values = {
         held for launch in launches for held in launch.tensors if isinstance(held, Value) and held.is_constant
     }
-    return {value: np.require(_as_it_lies(value), requirements="C") for value in values}
-
-
-def _as_it_lies(constant: Value) -> Array:
-    return constant.data.transpose(memory_order(constant.data))
+    return {value: np.require(as_it_lies(value), requirements="C") for value in values}
 
 
 def _packed(jobs: Mapping[Packing, Launch], context: Context) -> dict[Any, Array]:
     """New copies lie in one block, in the order of their use, which the system can give large pages."""
     backend: Any = context.backend
-    known = {job: context.uploads.find(job.setup.body, _as_it_lies(job.source)) for job in jobs}
+    known = {job: context.uploads.find(job.setup.body, as_it_lies(job.source)) for job in jobs}
     new = [job for job in jobs if known[job] is None]
     sizes = [-(-math.prod(job.copy.shape) * job.copy.dtype.itemsize // LINE) * LINE for job in new]
     block, starts = allocated(aligned, sum(sizes)), itertools.accumulate(sizes, initial=0)
@@ -86,7 +76,7 @@ def _packed(jobs: Mapping[Packing, Launch], context: Context) -> dict[Any, Array
     if launches := [jobs[job] for job in new]:
         prepared(launches, {**_constants(launches), **copies}, backend.cpu, backend.threads)()
     for job, found in known.items():
-        upload = found or context.uploads.add(job.setup.body, _as_it_lies(job.source), copies[job])
+        upload = found or context.uploads.add(job.setup.body, as_it_lies(job.source), copies[job])
         copies[job] = context.hold((job.source.name, f"packed as {list(job.copy.shape)}"), upload)
     return copies
 

@@ -11,25 +11,7 @@ from pathlib import Path
 
 from llvmlite import binding as llvm
 
-from nnkit.ir import DType
-
-
-@dataclass(frozen=True)
-class Vectors:
-    """An instruction set, as far as a schedule cares."""
-
-    name: str
-    bytes: int
-    registers: int
-
-    def lanes(self, dtype: DType) -> int:
-        return self.bytes // max(dtype.itemsize, 4)
-
-
-SSE2 = Vectors("SSE2", 16, 16)
-AVX2 = Vectors("AVX2", 32, 16)
-AVX512 = Vectors("AVX-512", 64, 32)
-NEON = Vectors("NEON", 16, 32)
+from nnkit.backends.schedules.target import AVX2, AVX512, NEON, SSE2, Vectors
 
 
 @dataclass(frozen=True)

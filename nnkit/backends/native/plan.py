@@ -16,10 +16,10 @@ from nnkit.backends.native.addressing import FAILED, FIRST_TENSOR, ZEROS
 from nnkit.backends.native.arena import Planner, Stacking
 from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.pool import aligned, pool_of
-from nnkit.backends.native.routine import LINE, Routine
 from nnkit.errors import InputError, LimitError
 from nnkit.ir import Array, Value
 from nnkit.loops import Tensor
+from nnkit.loops.routine import LINE, Routine
 from nnkit.loops.stages import TABLE
 from nnkit.shapes import Size, evaluate
 

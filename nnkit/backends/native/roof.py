@@ -11,9 +11,9 @@ import numpy as np
 from nnkit.backends.native.building import prepared
 from nnkit.backends.native.cpu import Cpu
 from nnkit.backends.native.plan import Launch
-from nnkit.backends.native.products import tiles
-from nnkit.backends.native.routine import routine_of
+from nnkit.backends.schedules.products import tiles
 from nnkit.loops import Algorithm, Expr, Schedule, Stage, Write, total, variable
+from nnkit.loops.routine import routine_of
 from nnkit.loops.stages import INPUT, OUTPUT, tensor
 from nnkit.loops.values import F32, At
 

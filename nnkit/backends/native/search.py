@@ -10,10 +10,10 @@ import numpy as np
 
 from nnkit.backends.context import Context
 from nnkit.backends.kernel import Kernel
-from nnkit.backends.native import products, schedules, winograd
 from nnkit.backends.native.building import build
 from nnkit.backends.native.plan import Workspace
-from nnkit.backends.native.target import Target
+from nnkit.backends.schedules import cpu, products, winograd
+from nnkit.backends.schedules.target import Target
 from nnkit.loops import Schedule
 from nnkit.loops.stages import INPUT, OUTPUT
 
@@ -39,7 +39,7 @@ def candidates(usual: Schedule, target: Target) -> dict[str, Schedule]:
         }
     else:
         tiles = (products.Tile(*tile) for tile in _WINDOW_TILES)
-        ways = {f"{tile}": schedules.one_stage(plain, target, tile) for tile in tiles}
+        ways = {f"{tile}": cpu.one_stage(plain, target, tile) for tile in tiles}
     for name, schedule in ways.items():
         found.setdefault(schedule, name)
     return {name: schedule for schedule, name in found.items()}

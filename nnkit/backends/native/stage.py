@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 import operator
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.backends.context import Call, Context
 from nnkit.backends.function import SIZES_KEPT
-from nnkit.backends.fusion import Group, Start, fuse
+from nnkit.backends.fusion import Start, fuse
 from nnkit.backends.kernel import Kernel
-from nnkit.backends.native import winograd
 from nnkit.backends.native.addressing import FAILED
 from nnkit.backends.native.building import build
 from nnkit.backends.native.jit import compiling
 from nnkit.backends.native.plan import Plan, Steps, Workspace, too_large
-from nnkit.backends.native.schedules import default_schedule
-from nnkit.backends.native.target import Target
 from nnkit.backends.recent import Recent
+from nnkit.backends.schedules import winograd
+from nnkit.backends.schedules.cpu import cpu_schedule
+from nnkit.backends.schedules.target import Target
 from nnkit.errors import GraphError, InputError
 from nnkit.ir import Array, DType, Graph, Node, Type, Value
 from nnkit.loops import Operand, Schedule
@@ -70,13 +69,13 @@ class NativeStage:
             if self._kernels is None:
                 context = self.context
                 groups = fuse(self.piece, context.ops, context.facts, context.unfused, self._method)
-                self._kernels = list(map(self._kernel, groups))
+                schedule = partial(cpu_schedule, target=self.target)
+                self._kernels = [Kernel.of(group, schedule, self.backend) for group in groups]
             return self._kernels
 
     def reschedule(self, index: int, schedule: Schedule) -> None:
         """Only before the first call."""
-        kernel = self.kernels[index]
-        self.kernels[index] = dataclasses.replace(kernel, schedules=(*kernel.schedules[:-1], schedule))
+        self.kernels[index] = self.kernels[index].rescheduled(schedule)
 
     @cached_property
     def on_xla(self) -> Any:
@@ -139,11 +138,6 @@ class NativeStage:
             if not self.direct and winograd.pays(node, self.target)
             else None
         )
-
-    def _kernel(self, group: Group) -> Kernel:
-        schedules = tuple(default_schedule(algorithm, self.target) for algorithm in group.algorithms)
-        name = next((node for node in group.nodes if node is group.first), list(group.nodes)[-1]).name
-        return Kernel(name, tuple(group.nodes), group.why, schedules, group.memory, self.backend)
 
     def _timed(self, workspace: Workspace) -> Iterator[tuple[Kernel, float, float]]:
         """The CPU's counter times each step, and the clock around the call says how fast it ticks."""

@@ -11,7 +11,8 @@ from nnkit.ir import OPS
 from nnkit.ops import needs_host
 from nnkit.ops.elements import ELEMENTS
 from nnkit.shapes.legal import broken
-from tests.support.core_ops import BINARY, CASES, feeds, one_node
+from tests.support.core_ops import CASES, feeds, one_node
+from tests.support.edges import FLOATS, INTEGERS, arithmetic, casts, edge_values
 from tests.support.native import CPUS, assert_like_numpy, compiled, graph_of
 
 SIZES = [
@@ -28,35 +29,6 @@ SIZES = [
     (21, 21),
     (1, 9),
 ]
-INTEGERS = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
-FLOATS = ["f16", "bf16", "f32", "f64"]
-
-
-def edge_values(dtype):
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind in "iu":
-        ends = np.iinfo(dtype)
-        return (
-            np.array([ends.min, ends.min + 1, -7, -2, -1, 0, 1, 2, 3, 7, 8, 33, 64, ends.max], object)
-            .clip(ends.min)
-            .astype(dtype)
-        )
-    ends = ml_dtypes.finfo(dtype)
-    sizes = [
-        0,
-        float(ends.smallest_subnormal),
-        float(ends.tiny),
-        0.5,
-        1,
-        1.5,
-        2.5,
-        3,
-        41,
-        float(ends.max),
-        np.inf,
-    ]
-    return np.array([*sizes, *(-size for size in sizes), np.nan], float).astype(dtype)
 
 
 def test_every_core_op_has_an_element_or_a_reason():
@@ -79,13 +51,7 @@ def test_one_program_serves_all_sizes(number):
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS, "bool"])
 def test_arithmetic_on_the_ends_of_each_dtype(dtype):
-    binary = BINARY.split() + ["and", "or", "xor", "shift_left", "shift_right"] * (dtype in INTEGERS)
-    unary = ["neg", "abs", "sign", "floor", "ceil", "round", "relu"]
-    if dtype == "bool":
-        binary, unary = ["add", "mul", "maximum", "minimum", "equal", "less", "less_equal", "xor"], ["not"]
-    lines = [f"y_{op} = {op}(a, b)" for op in binary] + [f"y_{op} = {op}(a)" for op in unary]
-    returned = ", ".join(line.partition(" ")[0] for line in lines)
-    graph = graph_of(f"a: {dtype}[n, 1], b: {dtype}[m]", "; ".join([*lines, f"return {returned}"]))
+    graph = arithmetic(dtype)
     values = edge_values(graph.inputs[0].dtype)
     tolerance = {"f16": 1e-3, "bf16": 8e-3}.get(dtype, 2e-7)
     assert_like_numpy(compiled(graph), [values[:, None], values], rtol=tolerance, atol=0)
@@ -93,14 +59,7 @@ def test_arithmetic_on_the_ends_of_each_dtype(dtype):
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS, "bool"])
 def test_casts(dtype):
-    targets = [*INTEGERS, *FLOATS, "bool"]
-    lines = [f"to_{target} = cast(x, dtype={target})" for target in targets]
-    graph = graph_of(f"x: {dtype}[n]", "; ".join([*lines, "return " + ", ".join(f"to_{t}" for t in targets)]))
-    x = (
-        np.array([0, 0.4, 1, 2.7, 100.5, 127, -0.9], graph.inputs[0].dtype)
-        if dtype in FLOATS
-        else edge_values(graph.inputs[0].dtype)
-    )
+    graph, x = casts(dtype)
     assert_like_numpy(compiled(graph), [x], rtol=0, atol=0)
 
 

@@ -1,23 +1,25 @@
 """The backend inside a program: placement, conv methods, sources, sizes, threads and real models."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.backends.opencl import OpenCL
+from nnkit.backends.opencl import OpenCL, pocl
 from nnkit.backends.opencl.device import open_device
-from nnkit.backends.opencl.recipe import Source
+from nnkit.backends.opencl.emitter import Source
 from nnkit.ir.parser import parse_example
 from nnkit.runtime.examples import generate
 from tests.support import models
-from tests.support.opencl import Constant, normal, one_node
+from tests.support.opencl import Constant, normal, one_node, require_device
 
-pytest.importorskip("pyopencl")
+require_device()
 
 BLOCK = """graph block(x: f32[batch, 32, height, width]) {
   w: f32[40, 32, 3, 3] = const
@@ -53,7 +55,8 @@ def test_the_conv_method_and_its_reason_are_visible(layer, hint, expected):
     program = nk.compile(conv(**layer)[0], backend=OpenCL(conv=hint), exact=False)
     assert expected in program.placement["conv"].reason
     assert expected in program.source("conv").splitlines()[0]
-    assert ("winograd_input" in program.source("conv")) == expected.startswith("method winograd")
+    assert ("own_products" in program.source("conv")) == expected.startswith("method winograd")
+    assert ("own_rows" in program.source("conv")) == (hint == "gemm")
 
 
 @pytest.mark.parametrize("hint", [None, "winograd"])
@@ -92,9 +95,10 @@ def test_bad_options(options, message):
 
 def test_a_launch_that_the_driver_refuses_names_the_device():
     device = open_device(0)
-    kernel = device.build(Source("idle", (), "kernel void idle(long unset) {}"), (np.int64,))
+    parameters = "global int *a, global int *b, long c, global int *d, long e, global int *f"
+    kernel = device.kernel(Source("idle", f"kernel void idle({parameters}) {{}}", 0, 1, False, False))
     with pytest.raises(nk.NNKitError, match="could not run a kernel"):
-        device.launch(kernel, (1, 1, 1, 1), [0])  # OpenCL promises only three axes
+        device.launch(kernel, 1, 2**30, [None, None, 0, None, 0, None])  # no group is so large
 
 
 def test_a_buffer_past_the_devices_limit_is_refused():
@@ -109,16 +113,34 @@ def test_without_pyopencl_the_error_gives_the_install_command():
     code = "import sys; sys.modules['pyopencl'] = None; from nnkit.backends.opencl import OpenCL; OpenCL()"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "UnsupportedError" in result.stderr
-    assert "pip install pyopencl pocl-binary-distribution" in result.stderr
+    assert "pip install pyopencl" in result.stderr
 
 
-def test_without_a_linker_the_process_survives():
+def test_a_pocl_that_does_not_know_the_cpu_is_declined_with_the_fix():
+    def device(cpu):
+        platform = SimpleNamespace(version="OpenCL 3.0 PoCL 3.1  Linux, Release, LLVM 14.0.6, DISTRO")
+        return SimpleNamespace(
+            platform=platform, version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-linux-gnu-{cpu}"
+        )
+
+    assert re.search("does not know this CPU.*apt install", pocl.objection(device("generic")))
+    assert pocl.objection(device("haswell")) is None
+
+
+def test_it_imports_no_llvm():
+    code = """import sys, nnkit as nk
+nk.compile(nk.parse("graph g(x: f32[]) { y = exp(x)\\n return y }"), backend="opencl")(0.0)
+assert not {"llvmlite", "jax"} & sys.modules.keys()"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_without_a_linker_the_process_survives(tmp_path):
     code = """import nnkit as nk
 try:
     print(nk.compile(nk.parse("graph g(x: f32[]) { y = exp(x)\\n return y }"), backend="opencl")(0.0))
 except nk.NNKitError as error:
     print(error)"""
-    env = {**os.environ, "PATH": ""}
+    env = {**os.environ, "PATH": "", "POCL_CACHE_DIR": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, env=env)
     assert "binutils" in result.stdout or result.stdout == "1.0\n"  # other drivers link by themselves
 
@@ -126,9 +148,9 @@ except nk.NNKitError as error:
 @pytest.mark.parametrize(
     ("op", "operands", "attrs", "reason"),
     [
-        ("cumulative", [normal(3)], {"axis": 0}, "it has no kernel for cumulative"),
-        ("exp", [np.ones(3)], {}, "its exp kernel takes f32, but 'x' is f64[3]"),
-        ("einsum", [normal(3, 3)], {"equation": "aa->a"}, "two operands"),
+        ("nonzero", [normal(3)], {}, "needs its data on the host"),
+        ("neg", [np.ones(3, np.complex64)], {}, "it has no loops for complex64"),
+        ("einsum", [normal(3)] * 3, {"equation": "a,a,a->a"}, "pairs of products"),
     ],
 )
 def test_what_it_cannot_run_falls_to_the_next_backend(op, operands, attrs, reason):
@@ -141,18 +163,41 @@ def test_no_name_from_the_model_enters_the_source():
     graph = nk.parse('graph g("*/ evil": f32[4]) { "#evil" = exp("*/ evil")\n return "#evil" }')
     program = nk.compile(graph, backend="opencl")
     np.testing.assert_allclose(program(np.zeros(4, np.float32)), 1)
-    assert "exp(a)" in program.source("#evil")
+    assert "KERNEL void" in program.source("#evil")
     assert "evil" not in program.source("#evil")
+
+
+def test_an_op_that_decomposes_runs_as_several_kernels():
+    @nk.op("opencl_test.centred_gram")
+    def centred_gram(x):
+        x = x - x.mean(axis=0)
+        return x.T @ x * np.arange(5, dtype=np.float32)
+
+    program, x = nk.compile(nk.trace(centred_gram, nk.spec("f32[n, 5]")), backend="opencl"), normal(9, 5)
+    (node,) = program.graph.nodes
+    assert program.source(node).count("KERNEL void") == len(program.kernels) > 1
+    np.testing.assert_allclose(program(x), np.cov(x.T) * 8 * np.arange(5), atol=1e-5)
+
+
+def test_its_kernels_can_be_seen_and_scheduled(tmp_path):
+    graph, (a, b) = one_node("matmul", normal(7, 5), normal(5, 19))
+    usual = nk.compile(graph, backend="opencl", tune=tmp_path / "tuning.json").kernels["matmul"]
+    mine = usual.schedule[:0].merge("int", "i", "j").split("int", 6).reorder("k", "int1").vectorize("int1")
+    program = nk.compile(graph, backend="opencl", schedules={"matmul": mine})
+    assert "int0_" in program.kernels["matmul"].source and "int0_" not in usual.source
+    np.testing.assert_allclose(program(a, b), a @ b, atol=1e-5)
+    with pytest.raises(nk.NNKitError, match=r"kernel\.source"):
+        _ = usual.assembly
 
 
 def test_new_sizes_build_no_kernels_and_upload_no_weights():
     graph = parse_example(BLOCK)
     program, reference = nk.compile(graph, backend="opencl"), nk.compile(graph, backend="numpy")
     program(normal(1, 32, 12, 12))
-    builds = open_device(0).build.cache_info().misses
+    builds = len(open_device(0).kernels)
     for shape in [(3, 32, 11, 17), (0, 32, 12, 12), (1, 32, 25, 4)]:
         np.testing.assert_allclose(program(normal(*shape)), reference(normal(*shape)), atol=1e-4, strict=True)
-    assert open_device(0).build.cache_info().misses == builds
+    assert len(open_device(0).kernels) == builds
     assert len(program.contexts["opencl"].constants) == 1
 
 

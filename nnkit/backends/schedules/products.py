@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from nnkit.backends.native.cpu import Vectors
-from nnkit.backends.native.target import Target, in_vectors, places
+from nnkit.backends.schedules.target import Target, Vectors, in_vectors, places
 from nnkit.loops import Index, Schedule, Stage, Tensor
 from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import walk
@@ -141,7 +140,7 @@ def schedule(
             schedule = schedule.split(tiles_loop, math.ceil(rows / tile.rows))
             outer, inner = [*batch, f"{tiles_loop}0", panel], [f"{tiles_loop}1", *depth]
     schedule = tiled(schedule.reorder(*outer, *inner, *tile_loops), tile_loops).parallel(outer[-1])
-    if len(depth) > 1 and product.depth[-1].extent in range(_FEW_STEPS + 1):  # as in a conv of colours
+    if len(depth) > 1 and product.depth[-1].extent in range(1, _FEW_STEPS + 1):  # as in a conv of colours
         schedule = schedule.unroll(depth[-1]).peel()
     schedule = schedule.pack(product.b.name) if packs else schedule
     return schedule.prefetch(product.b.name) if is_constant and not is_small else schedule

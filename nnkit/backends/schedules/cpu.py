@@ -1,4 +1,4 @@
-"""The schedule that a kernel gets unless the user gives one. It follows from how its loops walk memory."""
+"""Schedules for a CPU: vectors along the loop that suits them, and tasks that are worth a thread."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from nnkit.backends.native import products, winograd
-from nnkit.backends.native.products import Tile
-from nnkit.backends.native.target import Target, in_vectors, places
+from nnkit.backends.schedules import products, winograd
+from nnkit.backends.schedules.products import Tile
+from nnkit.backends.schedules.target import Target, in_vectors, places
 from nnkit.loops import Algorithm, Expr, Index, Schedule, Stage, flattened, variable
 from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import substituted, walk
@@ -19,7 +19,7 @@ _WIDEST_WINDOW = 11
 
 
 @lru_cache(maxsize=1024)
-def default_schedule(algorithm: Algorithm, target: Target) -> Schedule:
+def cpu_schedule(algorithm: Algorithm, target: Target) -> Schedule:
     plain = Schedule.plain(algorithm)
     if winograd.is_winograd(algorithm):
         return winograd.schedule(plain, target)
@@ -31,15 +31,15 @@ def default_schedule(algorithm: Algorithm, target: Target) -> Schedule:
 def one_stage(schedule: Schedule, target: Target, tile: Tile | None = None) -> Schedule:
     """Vectors along the loop that walks memory best, reductions around them, and threads over the rest."""
     stage = schedule.algorithm.last
-    schedule = _merged(schedule, stage)
-    along = _best_for_vectors(schedule, stage, schedule.order, target)
+    schedule = merged(schedule, stage)
+    along = best_for_vectors(schedule, stage, schedule.order, target)
     reduced = [loop.name for loop in schedule.order if schedule.is_reduced(loop, stage)]
     outer = [loop.name for loop in schedule.order if loop.name not in reduced and loop not in stage.ordered]
     serial = [loop.name for loop in stage.ordered]
     if along is None:
         return _in_tasks(schedule.reorder(*outer, *serial, *reduced), outer, target)
     name, taps = along.name, [loop.extent for loop in schedule.order if loop.name in reduced]
-    is_window = bool(taps) and all(isinstance(count, int) and count <= _WIDEST_WINDOW for count in taps)
+    is_window = bool(taps) and all(isinstance(count, int) and 0 < count <= _WIDEST_WINDOW for count in taps)
     if is_window and name in outer and len(outer) > 1 and not serial:
         return _windows(schedule, along, [each for each in outer if each != name], reduced, target, tile)
     schedule = in_vectors(schedule, name, _width(stage, along, target, several=bool(reduced)))
@@ -106,7 +106,7 @@ def _shared(schedule: Schedule, outer: Sequence[str], target: Target) -> Schedul
     return schedule.parallel(outer[-1]) if outer else schedule
 
 
-def _merged(schedule: Schedule, stage: Stage) -> Schedule:
+def merged(schedule: Schedule, stage: Stage) -> Schedule:
     """Neighbouring loops become one where every tensor lies in one piece along them."""
     offsets = [*places(stage.terms), *(flattened(write.at, write.tensor.shape) for write in stage.writes)]
     others = [term.args[1] for term in stage.terms if term.op in ("within", "position", "pick")]
@@ -126,7 +126,7 @@ def _merged(schedule: Schedule, stage: Stage) -> Schedule:
     return schedule
 
 
-def _best_for_vectors(
+def best_for_vectors(
     schedule: Schedule, stage: Stage, loops: Sequence[Index], target: Target
 ) -> Index | None:
     """Lanes that lie side by side cost one load, and scattered ones a load each."""

@@ -1,20 +1,21 @@
 """Winograd's F(2×2, 3×3): four results of a 3×3 conv from 16 multiplications, and not 36.
 
 Each result is a sum of terms that read only its own window, so an outlier spoils no other. Inside the window
-an infinity could cancel to NaN, so a result that is not finite fails the call, and the stage runs again
-without this.
+an infinity could cancel to NaN, so a result that is not finite fails the call if it `is_checked`, and the
+stage runs again without this.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from nnkit.backends.fusion import Start
-from nnkit.backends.native.products import Tile, best_tile, in_panels, tiled
-from nnkit.backends.native.target import Target, in_vectors
+from nnkit.backends.schedules.products import Tile, best_tile, in_panels, tiled
+from nnkit.backends.schedules.target import Target, in_vectors
 from nnkit.ir import Node
 from nnkit.loops import (
     Algorithm,
@@ -31,7 +32,7 @@ from nnkit.loops import (
 )
 from nnkit.loops.values import F32, conditions, pick
 from nnkit.ops.activations import activated
-from nnkit.ops.windows import LAST
+from nnkit.ops.windows import LAST, join_layout, split_layout
 from nnkit.shapes import ceil_div
 
 _LEAST_CHANNELS = 16
@@ -69,10 +70,11 @@ def pays(node: Node, target: Target) -> bool:
     return not all((np.rint(part) == part).all() for part in (w.data[1, 1, 0], w.data))
 
 
-def start(node: Node, operands: Sequence[Operand], target: Target) -> Start:
-    x, w, *bias = operands
+def start(node: Node, operands: Sequence[Operand], target: Target, is_checked: bool = True) -> Start:
+    (x, w, *bias), layout = operands, node.attrs["layout"]
     (top, _), (left, _) = node.attrs["pads"]
-    batch, height, width, made = node.output.shape
+    batch, made, (height, width) = split_layout(node.output.shape, layout)
+    _, taken, sides = split_layout(x.shape, layout)
     # With few tiles the filter is what takes long to read, so threads divide the output channels among them.
     is_small = target.count([ceil_div(height, 2), ceil_div(width, 2)]) <= _FEW_TILES
     parts = made // _PART if is_small and made % _PART == 0 else 1
@@ -82,30 +84,30 @@ def start(node: Node, operands: Sequence[Operand], target: Target) -> Start:
 
     def cell(row: int, column: int, channel: Index) -> Expr:
         i, j = h * 2 + row - top, v * 2 + column - left
-        return guarded([within(i, x.shape[1]), within(j, x.shape[2])], x[n, i, j, channel])
+        return guarded([within(i, sides[0]), within(j, sides[1])], x[join_layout(n, channel, (i, j), layout)])
 
     def weight(a: Index, b: Index, k: Index, o: Index) -> Expr:
-        return _of_filter(a, lambda row: _of_filter(b, lambda column: w[row, column, k, o]))
+        def tap(row: int, column: int) -> Expr:
+            return w[row, column, k, o] if layout == LAST else w[o, k, row, column]
+
+        return _of_filter(a, lambda row: _of_filter(b, partial(tap, row)))
 
     data = stored(
         "data",
-        {"r": 4, "s": 4, "ci": x.shape[3]},
+        {"r": 4, "s": 4, "ci": taken},
         lambda r, s, ci: _of_data(r, lambda row: _of_data(s, lambda column: cell(row, column, ci))),
     )
     products = stored(
         "products",
         {"p": 4, "q": 4, "co": c.extent},
-        lambda p, q, co: total(
-            {"k": x.shape[3]}, lambda k: data(p, q, k) * weight(p, q, k, part * c.extent + co)
-        ),
+        lambda p, q, co: total({"k": taken}, lambda k: data(p, q, k) * weight(p, q, k, part * c.extent + co)),
     )
     y = _of_products(down, lambda row: _of_products(across, lambda column: products(row, column, c)))
-    y = checked(abs(y) < math.inf, y)
-    at = n, h * 2 + down, v * 2 + across, part * c.extent + c
-    value = activated(y + bias[0][at[3]] if bias else y, node.attrs["activation"])
-    return Start(
-        (n, h, v, part, c, down, across), at, value, conditions(within(at[1], height), within(at[2], width))
-    )
+    y = checked(abs(y) < math.inf, y) if is_checked else y
+    i, j, channel = h * 2 + down, v * 2 + across, part * c.extent + c
+    value = activated(y + bias[0][channel] if bias else y, node.attrs["activation"])
+    at, inside = join_layout(n, channel, (i, j), layout), conditions(within(i, height), within(j, width))
+    return Start((n, h, v, part, c, down, across), at, value, inside)
 
 
 def is_winograd(algorithm: Algorithm) -> bool:

@@ -5,15 +5,34 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nnkit.backends.native.cpu import Vectors
+from nnkit.ir import DType
 from nnkit.loops import Index, Schedule, Stage, flattened
 from nnkit.loops.index import quotient
 from nnkit.loops.values import F32, F64
 from nnkit.shapes import Size, evaluate
 
 GUESSED_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """An instruction set, as far as a schedule cares."""
+
+    name: str
+    bytes: int
+    registers: int
+
+    def lanes(self, dtype: DType) -> int:
+        return self.bytes // max(dtype.itemsize, 4)
+
+
+SSE2 = Vectors("SSE2", 16, 16)
+AVX2 = Vectors("AVX2", 32, 16)
+AVX512 = Vectors("AVX-512", 64, 32)
+NEON = Vectors("NEON", 16, 32)
 
 
 class Target(NamedTuple):

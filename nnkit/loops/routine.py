@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from nnkit.loops import Expr, Index, Loops, Tensor, as_index, flattened
-from nnkit.loops.index import bounds, never_negative
+from nnkit.loops.index import Index, as_index, bounds, flattened, never_negative
 from nnkit.loops.schedule import MOST_LANES, RANGE, VECTOR
-from nnkit.loops.stages import LOCAL, REGISTERS, tensor
-from nnkit.loops.statements import Block, Statement
+from nnkit.loops.stages import LOCAL, REGISTERS, Tensor, tensor
+from nnkit.loops.statements import Block, Loops, Statement
 from nnkit.loops.terms import Term, rewritten, walk
+from nnkit.loops.values import Expr
 from nnkit.shapes import Size, maximum, product
 
 LINE = 64  # bytes
@@ -29,7 +29,7 @@ class Argument:
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """Equal `code` is the same machine code.
+    """Equal `code` is the same generated code.
 
     In it a tensor's name is its place in `tensors`, and a loop that surely runs through its extent has no
     stop.
