@@ -12,7 +12,7 @@ from nnkit import loops
 from nnkit.errors import ShapeError
 from nnkit.ir import DTYPES, Array, DType, Trait, Type, Value, dtype_name, emit, is_float, is_integer
 from nnkit.loops import Expr, Operand, apply, number
-from nnkit.ops import contents
+from nnkit.ops import contents, miscompiles
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.contents import MOVES, each
 from nnkit.ops.define import common_dtype, core_op, float_dtype, per_element, unchanged
@@ -151,9 +151,7 @@ _from_library("less_equal", "less_equal", _comparison, "`a <= b`.", contents.is_
 @_elementwise("atan", _of_floats)
 def atan(xp: Arrays, x: Array) -> Array:
     """The inverse of `tan`."""
-    if xp.lax and xp.jax.__version_info__ < (0, 12):  # whose own atan is wrong on a CPU's wide vectors
-        return xp.arctan2(x * 2, np.asarray(2, x.dtype))
-    return xp.arctan(x)
+    return miscompiles.atan(xp, x) if xp.lax else np.arctan(x)
 
 
 pointwise("atan")(partial(apply, "atan"))
@@ -172,7 +170,7 @@ pointwise("rsqrt")(lambda x: 1 / apply("sqrt", x))
 def div(xp: Arrays, a: Array, b: Array) -> Array:
     """`a / b`. Integers round toward zero, and give 0 where `b` is 0."""
     if not is_integer(a.dtype):
-        return _xla_divide(xp, a, b) if xp.lax else np.divide(a, b)
+        return miscompiles.divide(xp, a, b) if xp.lax else np.divide(a, b)
     if xp.lax:
         return xp.where(b == 0, np.zeros((), a.dtype), xp.lax.div(*xp.broadcast_arrays(a, b)))
     return (a - np.fmod(a, b)) // b
@@ -184,15 +182,6 @@ def div_element(a: Expr, b: Expr) -> Expr:
         return a / b
     whole = a / _safe_divisor(b)
     return loops.where(b.equals(0), 0, loops.where(b.equals(-1), -a, whole) if a.dtype.kind == "i" else whole)
-
-
-def _xla_divide(xp: Arrays, a: Array, b: Array) -> Array:
-    """The quotient as IEEE 754 rounds it, so that `41 / 41` is 1."""
-    if xp.platform == "gpu" and a.dtype.itemsize <= 4:
-        # Its float32 division is approximate. This is nearer to the quotient than any rounding boundary.
-        return (a.astype(np.float64) * (1 / b.astype(np.float64))).astype(a.dtype)
-    # XLA multiplies by the reciprocal of a divisor that is stretched. One that depends on `a` is not.
-    return xp.divide(a, xp.where(xp.isnan(a), a, b))
 
 
 @_elementwise("pow", _binary_numbers)

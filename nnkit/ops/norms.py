@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkit.ir import Array, Type, Value, emit
 from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, where
+from nnkit.ops import miscompiles
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.build import along, cast
 from nnkit.ops.composite import composite, of_elements
@@ -31,12 +32,7 @@ def _softmax_parts(x: Value, *, axis: int) -> Any:
 def _below_maximum(xp: Arrays, x: Array, axis: int) -> Array:
     x = xp.widen(x)
     top = reduce_max(xp, x, axes=(axis,), keepdims=True)
-    if not xp.lax:
-        return x - top
-    # XLA would fuse the multiply that made `x` into this subtraction, unrounded. The maximum then misses 0
-    # by up to half an ulp, which for large logits overflows `exp`. The `where` keeps the two apart.
-    top = xp.lax.stop_gradient(top)
-    return xp.where(x > top, top, x) - top
+    return miscompiles.minus_maximum(xp, x, xp.lax.stop_gradient(top)) if xp.lax else x - top
 
 
 @core_op("softmax", "norm", _softmax_type, flops=per_element(5), decompose=_softmax_parts)

@@ -18,12 +18,12 @@ from nnkit.backends.function import SIZES_KEPT
 from nnkit.backends.numpy import needs_jax
 from nnkit.backends.recent import Recent
 from nnkit.backends.structure import structure
-from nnkit.backends.xla.options import cpu_options
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Node, Trait, Value, has_trait
 from nnkit.ops import Arrays, JaxArrays, run_graph, run_node
 from nnkit.ops.evaluate import run_nodes
 from nnkit.ops.forks import require_own_xla
+from nnkit.ops.miscompiles import compiler_options
 from nnkit.shapes import evaluate
 
 EMBEDDED_BYTES = 1 << 14
@@ -71,9 +71,7 @@ class JitStage:
 
         def compile() -> Any:
             lowered = self.lowered(sizes)
-            if self._on_cpu:
-                return lowered.compile(cpu_options(self.piece, lowered))
-            return lowered.compile({"xla_allow_excess_precision": False})  # or it skips casts that round
+            return lowered.compile(compiler_options(self.backend.device.platform, self.piece, lowered))
 
         with _blamed(f"{self.piece.name}, which starts at {self.piece.nodes[0].name!r}"):
             if any(has_trait(node, Trait.USERS) for node in self.piece.walk()):
