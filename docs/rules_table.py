@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nnkit.backends.xla.rules import cpu_rules
 from nnkit.passes.presets import PRESETS, select
-from nnkit.passes.target import remove_stop_gradient
+from nnkit.passes.target import remove_stop_gradient, transpose_weights_once
 
 PAGE = Path(__file__).with_name("rules.md")
 HEAD = """# Rewrite rules
@@ -35,7 +35,9 @@ def page():
     for family in dict.fromkeys(family for families in PRESETS.values() for family in families):
         presets = ", ".join(f"`{name}`" for name, families in PRESETS.items() if family in families)
         parts.append(section(family, f"Presets: {presets}.\n", select(list(PRESETS))))
-    return "\n".join([*parts, section("target", TARGET, [remove_stop_gradient, *cpu_rules()])])
+    return "\n".join(
+        [*parts, section("target", TARGET, [remove_stop_gradient, transpose_weights_once, *cpu_rules()])]
+    )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from nnkit.errors import UnsupportedError
 
-_inherited_xla = False
+_used_xla = _inherited_xla = False
 
 
 def forked_error(what: str) -> UnsupportedError:
@@ -19,14 +19,20 @@ def forked_error(what: str) -> UnsupportedError:
 
 
 def require_own_xla() -> None:
+    global _used_xla
     if _inherited_xla:
         raise forked_error("XLA")
+    _used_xla = True
+
+
+def _someone_asked_for_a_backend() -> bool:
+    """Asking JAX would itself start XLA, so count the calls. `jax.clear_caches` forgets them."""
+    return "jax" in sys.modules and import_module("jax.extend.backend").get_backend.cache_info().misses > 0
 
 
 def _note_fork() -> None:
     global _inherited_xla
-    if "jax" in sys.modules:  # calling `get_backend` would start XLA, but its cache tells if anyone has
-        _inherited_xla = import_module("jax.extend.backend").get_backend.cache_info().currsize > 0
+    _inherited_xla = _used_xla or _someone_asked_for_a_backend()
 
 
 if sys.platform != "win32":

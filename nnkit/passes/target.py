@@ -48,7 +48,7 @@ def channels_first(graph: Neighbourhood, node: Node) -> Answer:
     "y = matmul(h, t) }",
 )
 def transpose_weights_once(graph: Neighbourhood, node: Node) -> Answer:
-    """A transposed constant becomes a constant even if it is shared, so that no call has to copy it."""
+    """A transposed constant becomes a constant even if it is shared, for a backend that packs its weights."""
     return evaluated(graph, node, at_any_size=True) if node.inputs[0].is_constant else None
 
 

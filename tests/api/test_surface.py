@@ -11,6 +11,7 @@ import nnkit as nk
 from nnkit.backends.xla.rules import cpu_rules
 from nnkit.ir import OPS
 from nnkit.passes import presets
+from nnkit.passes.target import transpose_weights_once
 from nnkit.view.drawing import picture_of
 
 TESTS = Path(__file__).parents[1]
@@ -75,7 +76,7 @@ def surface():
         yield f"op {op.name}"
         yield from parameters(f"op {op.name}", op.infer, keyword_only=True)
     yield from (f"preset {name}" for name in presets.PRESETS)
-    for rule in (*presets.select(list(presets.PRESETS)), *cpu_rules()):
+    for rule in (*presets.select(list(presets.PRESETS)), *cpu_rules(), transpose_weights_once):
         yield from (f"rule {rule.name}", f"family {rule.family}")
 
 

@@ -15,7 +15,7 @@ from nnkit.ops.activations import emit_activation
 from nnkit.ops.windows import LAST, taps
 from nnkit.passes.neighbourhood import Neighbourhood
 from nnkit.passes.rule import Answer, Declined, Rule, family
-from nnkit.passes.target import layout_rules, transpose_weights_once
+from nnkit.passes.target import layout_rules
 
 rule = family("target")
 
@@ -23,8 +23,7 @@ _MOST_CELLS = 98  # of a window, since XLA's compile time grows with each
 
 
 def cpu_rules() -> list[Rule]:
-    convs = pointwise_conv_as_matmul, depthwise_conv_as_shifts, conv_1d_as_2d
-    return [*layout_rules(LAST), transpose_weights_once, *convs]
+    return [*layout_rules(LAST), pointwise_conv_as_matmul, depthwise_conv_as_shifts, conv_1d_as_2d]
 
 
 def _example(w: str, groups: int = 1) -> str:

@@ -26,8 +26,11 @@ from nnkit.ops.forks import require_own_xla
 from nnkit.ops.miscompiles import compiler_options
 from nnkit.shapes import evaluate
 
-EMBEDDED_BYTES = 1 << 14
-"""Constants up to this size become part of the compiled code, since each argument slows every call."""
+EMBEDDED_BYTES = 1 << 10
+"""Constants up to this size become part of the compiled code, since each argument slows every call.
+
+JAX 0.12 would make larger ones arguments of its own, and upload them again for each compiled stage.
+"""
 
 _COMPILES_BEFORE_WARNING = 5
 _executables: Recent[Any] = Recent(128)  # for all programs, so that an unchanged stage is not compiled again

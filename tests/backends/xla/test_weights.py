@@ -58,7 +58,7 @@ def test_a_stage_that_calls_back_into_python_still_runs():
 
 @pytest.mark.parametrize("dtype", ["f32", "i64"])
 def test_a_small_constant_keeps_its_place_and_its_width(dtype):
-    """JAX 0.12 would make it an argument, and put that before the inputs."""
+    """On JAX 0.12, one above 1 kB cannot be part of the code."""
     w, b = RNG.standard_normal((256, 512), np.float32), RNG.integers(0, 9, 512)
     text = f"""graph g(x: f32[48, 256]) {{ w: f32[256, 512] = const\n b: {dtype}[512] = const
       p = matmul(x, w)\n q = cast(p, dtype=dtype({dtype}))\n s = add(q, b)\n return p, s }}"""
