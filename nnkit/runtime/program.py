@@ -47,7 +47,7 @@ class Program(Drawable):
     _predict: Callable[[Mapping[str, int]], tuple[Event, ...]]
     _recompile: Callable[[Graph, bool], Dispatcher]
     tuning: Tuning | None = None
-    """With `tune=True`: the time of each way to run each layer."""
+    """With `tune=True`: the time of each schedule of each native kernel."""
     _variants: Recent[Dispatcher] = dataclasses.field(default_factory=lambda: Recent(4))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
