@@ -40,6 +40,8 @@ class Lowering:
 
     def require_known(self, attrs: Mapping[str, Any], taken: Collection[str]) -> None:
         """Refuse the attributes that are neither `taken` nor declared."""
+        if not attrs:
+            return
         declared = {*taken, *self.ignores.split(), *self.passes_on.split(), *self.only}
         if unknown := sorted(attrs.keys() - declared):
             raise UnsupportedError(

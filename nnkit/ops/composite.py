@@ -35,7 +35,7 @@ def composite(
     """Register the decorated `parts(*values, **attrs)` as a core op with one result.
 
     `infer` is for an op that demands more of its inputs than its parts do, or says it better.
-    `under_jax(xp, *arrays, **attrs)` is for one whose parts have a poor derivative.
+    `under_jax(xp, *arrays, **attrs)` is for one whose parts are slow there, or have a poor derivative.
     The op computes in at least float32, and may multiply by a reciprocal where its parts divide.
     A `stepwise` one does just what its parts say.
     """
@@ -48,8 +48,10 @@ def composite(
         def kernel(xp: Arrays, *arrays: Array, **attrs: Any) -> Array:
             if under_jax and xp.lax:
                 return under_jax(xp, *arrays, **attrs)
-            run, widen = (_run_kernel, lambda x: x) if stepwise else (_run_freely, xp.widen)
-            return interpret(parts, functools.partial(run, xp), np.asarray, *map(widen, arrays), **attrs)
+            if stepwise:
+                return of_arrays(xp, parts, *arrays, **attrs)
+            compute = functools.partial(_run_freely, xp)
+            return interpret(parts, compute, np.asarray, *map(xp.widen, arrays), **attrs)
 
         kernel.__doc__ = parts.__doc__
         core_op(name, family, infer or type_of_parts, decompose=parts, **fields)(kernel)
@@ -90,6 +92,11 @@ def interpret(
 
     emitter.set(emit_at_once)
     return parts(*map(carrying, operands), **attrs).data
+
+
+def of_arrays(xp: Arrays, parts: Callable[..., Value], /, *arrays: Array, **attrs: Any) -> Array:
+    """Each part runs as its kernel."""
+    return interpret(parts, functools.partial(_run_kernel, xp), np.asarray, *arrays, **attrs)
 
 
 def of_elements(parts: Callable[..., Value], /, *elements: Expr, **attrs: Any) -> Expr:

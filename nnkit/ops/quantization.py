@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.ir import Type, Value, dtype_name, emit, is_integer
+from nnkit.ir import Array, Type, Value, dtype_name, emit, is_integer
 from nnkit.loops import Expr, Operand, apply, where
+from nnkit.ops.arrays import Arrays
 from nnkit.ops.build import along, cast
-from nnkit.ops.composite import composite, of_elements
+from nnkit.ops.composite import composite, of_arrays, of_elements
 from nnkit.ops.define import common_dtype, float_dtype, per_element, require_rank
 from nnkit.ops.elements import IN_PLACE, Place, element
 from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
@@ -45,16 +47,31 @@ def _nearest_step(ratio: Value, zero_point: Value) -> Value:
     return steps + cast(zero_point, steps.dtype)
 
 
-@composite("quantize", "quantization", _quantize_type, stepwise=True, flops=per_element(4))
+def _codes_as_floats(x: Value, scale: Value, zero_point: Value, *, axis: int | None) -> Any:
+    (scale, zero_point), codes = _along(x, axis, scale, zero_point), np.iinfo(zero_point.dtype)
+    steps = emit("clip", _nearest_step(x / scale, zero_point), low=codes.min, high=codes.max)
+    return emit("where", emit("equal", steps, steps), steps, codes.min)
+
+
+def _quantize_in_jax(xp: Arrays, *arrays: Array, axis: int | None) -> Array:
+    """The codes fit their dtype, so they need not go through int32 as in `cast`."""
+    return of_arrays(xp, _codes_as_floats, *arrays, axis=axis).astype(arrays[-1].dtype)
+
+
+@composite(
+    "quantize",
+    "quantization",
+    _quantize_type,
+    stepwise=True,
+    under_jax=_quantize_in_jax,
+    flops=per_element(4),
+)
 def quantize(x: Value, scale: Value, zero_point: Value, *, axis: int | None) -> Value:
     """`round(x / scale) + zero_point`, saturated to the zero point's dtype. Ties go to the even number.
 
     Scale and zero point are vectors along `axis`, or broadcast if that is None. NaN gives the lowest code.
     """
-    scale, zero_point = _along(x, axis, scale, zero_point)
-    codes = np.iinfo(zero_point.dtype)
-    steps = emit("clip", _nearest_step(x / scale, zero_point), low=codes.min, high=codes.max)
-    return cast(emit("where", emit("equal", steps, steps), steps, codes.min), zero_point.dtype)
+    return cast(_codes_as_floats(x, scale, zero_point, axis=axis), zero_point.dtype)
 
 
 def _parameters_at(at: Place, axis: int | None, *parameters: Operand) -> list[Expr]:
