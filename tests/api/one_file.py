@@ -47,7 +47,7 @@ expected = [[2, 16, -2], [8, 0, 8]]
 graph = nk.optimize(nk.parse(text), verify=True)
 assert [node.op for node in graph.nodes] == ["cube", "share"]
 assert "cube" in graph.draw().svg and "share" in graph.draw().svg
-for backend in ("numpy", "xla", "native"):
+for backend in sys.argv[2:]:
     program = nk.compile(graph, backend=backend)
     assert {program.placement[node.name].backend for node in graph.nodes} == {backend}
     assert program(x).tolist() == expected

@@ -7,12 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import nnkit as nk
 from nnkit.backends.xla.rules import cpu_rules
 from nnkit.ir import OPS
 from nnkit.passes import presets
 from nnkit.passes.target import transpose_weights_once
 from nnkit.view.drawing import picture_of
+from tests.support.opencl import require_device
 
 TESTS = Path(__file__).parents[1]
 REFERENCE = (TESTS.parent / "docs" / "api.md").read_text("utf-8")
@@ -92,9 +95,13 @@ def test_the_reference_lists_every_public_name_and_only_members_that_exist():
     assert [f"{o}.{m}" for o, members in MEMBERS.items() for m in members if not hasattr(found[o], m)] == []
 
 
-def test_an_op_a_rule_and_a_backend_each_need_one_file(tmp_path):
+@pytest.mark.parametrize("backends", [("numpy", "xla", "native"), ("opencl",)], ids="-".join)
+def test_an_op_a_rule_and_a_backend_each_need_one_file(tmp_path, backends):
     """In a process of its own, since what it registers would count as surface."""
-    subprocess.run([sys.executable, "-m", "tests.api.one_file", tmp_path], check=True, cwd=TESTS.parent)
+    if "opencl" in backends:
+        require_device()
+    command = [sys.executable, "-m", "tests.api.one_file", tmp_path, *backends]
+    subprocess.run(command, check=True, cwd=TESTS.parent)
 
 
 def test_the_version_is_the_projects():
