@@ -7,6 +7,7 @@ ONNX file, with `--size` for its symbols.
 """
 
 import argparse
+import compileall
 import multiprocessing
 import os
 import statistics
@@ -23,7 +24,7 @@ from tests.support import models
 MODELS = ("minilm", "resnet50", "distilgpt2", "mobilenet", "piper")
 TURN_SECONDS = 0.15
 PAUSE_SECONDS = 0.1  # for the threads of the last contender to stop spinning
-_REPEATS = 5
+_REPEATS = 3
 
 
 def open_nnkit(path, **options):
@@ -169,7 +170,8 @@ def compare(names, batch, folder, peak, args):
 
 
 def first_results(names):
-    """From the start of Python to the first result. Nothing is cached between processes."""
+    """From the start of Python to the first result. Nothing is cached between processes but bytecode."""
+    compileall.compile_dir(Path(__file__).parents[1] / "nnkit", quiet=1)  # as an installer does
     print_header("first result", "native s", "XLA s", "ratio")
     for name in names:
         times = {"native": [], "xla": []}

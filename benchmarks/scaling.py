@@ -1,7 +1,7 @@
 """Ten times the nodes should cost about ten times as much: `python -m benchmarks.scaling [GRAPH ...]`.
 
 Each size runs in a fresh process, and the sizes take turns. Time is CPU time, and memory is the growth of
-the peak. With `--backend xla`, the run includes XLA's compiling.
+the peak. On `native` and `xla`, the run includes compiling.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def report(name, backend, nodes, rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", default=["chain"], help=", ".join(GRAPHS))
-    parser.add_argument("--backend", default="numpy")
+    parser.add_argument("--backend", default="native")
     parser.add_argument("--nodes", type=int, default=4_000, help="in the smaller graph")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
