@@ -101,3 +101,8 @@ def register_dialect(prefixes: str, lower: Callable[[Lowering, Node], Any], **op
 def keywords(function: Callable[..., Any]) -> frozenset[str]:
     parameters = inspect.signature(function).parameters.values()
     return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+
+
+def holds_dims(value: Value) -> bool:
+    """Whether a value is part of the arithmetic on symbolic sizes that inference follows."""
+    return value.contents is not None and value.contents.dtype == object

@@ -74,9 +74,9 @@ def test_custom_options_mean_nothing_to_a_builtin_op(tmp_path):
 
 
 @pytest.mark.parametrize("parameter", [1, object()])  # a node's attributes hold only plain data
-def test_jax(monkeypatch, parameter):
+def test_jax_runs_an_equation_with_an_unknown_parameter_as_it_is(monkeypatch, parameter):
     jax_rule = jax.lax.neg_p.abstract_eval
     monkeypatch.setattr(jax.lax.neg_p, "abstract_eval", lambda x, odd=None: jax_rule(x))
     graph = nk.trace(lambda x: jax.lax.neg_p.bind(x, odd=parameter), nk.spec("f32[3]"))
-    (problem,) = graph.problems
-    assert problem.op == "jax.neg" and "odd" in problem.message
+    (node,) = graph.nodes
+    assert node.op == "jax.opaque.neg" and node.attrs["equation"].eqn.params == {"odd": parameter}

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from nnkit.errors import ShapeError
+from nnkit.errors import ShapeError, UnsupportedError
 from nnkit.formats.dialects import Lowering, keywords
 from nnkit.formats.jax import jaxprs
 from nnkit.ir import OPS, Array, Node, Op, Trait, Type, Value, emit, register
@@ -56,11 +56,13 @@ def lower_node(lowering: Lowering, node: Node) -> Any:
     if equation and not jaxprs.is_real(equation.eqn):
         return _opaque(node)
     parameters = equation.eqn.params if equation else {}  # a node holds only those that are plain data
-    lowering.require_known({**parameters, **node.attrs}, keywords(lowering.function).union(_HINTS) - {"node"})
-    lowering.require_ranks(node)
+    taken = keywords(lowering.function).union(_HINTS) - {"node"}
     try:
+        lowering.require_known({**parameters, **node.attrs}, taken)
+        lowering.require_ranks(node)
         return lowering.call(node, node=node)
-    except (NoCoreOp, ShapeError):  # JAX allows what some core ops refuse, such as a window past the end
+    except (NoCoreOp, ShapeError, UnsupportedError):
+        # JAX allows what core ops refuse, such as a window past the end or a newer version's parameter.
         if equation is None:
             raise
         return _opaque(node)

@@ -29,8 +29,3 @@ def numbers(value: Value) -> list[Any]:
 
 def number(value: Value) -> Any:
     return static(value).item()
-
-
-def holds_dims(value: Value) -> bool:
-    """Whether a value is part of the arithmetic on symbolic sizes that inference follows."""
-    return value.contents is not None and value.contents.dtype == object

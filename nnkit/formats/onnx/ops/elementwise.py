@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.checks import divisor
 from nnkit.formats.dialects import lowers
 from nnkit.formats.onnx.dialect import is_known, runnable
-from nnkit.formats.tensorflow.checks import divisor
 from nnkit.ir import DTYPES, Value, emit, is_float
 from nnkit.ops import build, static
 from nnkit.ops.define import require_choice

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.checks import from_the_front
 from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import from_the_front
 from nnkit.ir import DType, Value, emit
 from nnkit.ops import build, static_sizes
 from nnkit.shapes import equal, require

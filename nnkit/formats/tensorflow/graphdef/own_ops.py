@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
+from nnkit.formats.checks import after, checked
 from nnkit.formats.dialects import Lowering, lowers
-from nnkit.formats.tensorflow.checks import after, checked
 from nnkit.formats.tensorflow.dialect import number, require_lowerable
 from nnkit.formats.tensorflow.shared_ops import arithmetic, movement
 from nnkit.formats.tensorflow.shared_ops.control import inline

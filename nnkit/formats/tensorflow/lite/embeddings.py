@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.checks import from_the_front, no_less_than
 from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import from_the_front, no_less_than
 from nnkit.formats.tensorflow.lite.scaling import quantization
 from nnkit.formats.tensorflow.shared_ops.movement import element
 from nnkit.formats.tensorflow.shared_ops.segments import grouped

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.dialects import lowers
+from nnkit.formats.dialects import holds_dims, lowers
 from nnkit.formats.numerics import saturating_cast
-from nnkit.formats.tensorflow.dialect import holds_dims
 from nnkit.formats.tensorflow.lite.dispatch import activated
 from nnkit.formats.tensorflow.lite.scaling import dequantize, is_quantized, quantize
 from nnkit.formats.tensorflow.shared_ops import arithmetic, movement, spectra

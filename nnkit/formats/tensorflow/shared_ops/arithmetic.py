@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError, UnsupportedError
-from nnkit.formats.dialects import lowers
+from nnkit.formats.checks import divisor, no_less_than
+from nnkit.formats.dialects import holds_dims, lowers
 from nnkit.formats.numerics import atan2, erfc
-from nnkit.formats.tensorflow.checks import divisor, no_less_than
-from nnkit.formats.tensorflow.dialect import holds_dims, number, numbers
+from nnkit.formats.tensorflow.dialect import number, numbers
 from nnkit.formats.tensorflow.shared_ops.movement import element, transposed
 from nnkit.ir import Value, axis_from_front, emit, is_integer
 from nnkit.ops import build

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import after
-from nnkit.formats.tensorflow.dialect import holds_dims, number
+from nnkit.formats.checks import after
+from nnkit.formats.dialects import holds_dims, lowers
+from nnkit.formats.tensorflow.dialect import number
 from nnkit.formats.tensorflow.reading import LOWERINGS_OF_A_BODY
 from nnkit.ir import Builder, Graph, Type, Value, current_builder, emit, lower_nodes
 from nnkit.ops import build

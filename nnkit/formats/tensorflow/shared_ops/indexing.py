@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
+from nnkit.formats.checks import from_the_front, no_less_than
 from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import from_the_front, no_less_than
 from nnkit.formats.tensorflow.dialect import number
 from nnkit.formats.tensorflow.shared_ops.movement import shape_operand
 from nnkit.ir import Late, Value, axis_from_front, emit

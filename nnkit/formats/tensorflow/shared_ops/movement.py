@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
+from nnkit.formats.checks import checked, from_the_front, no_less_than
 from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import checked, from_the_front, no_less_than
 from nnkit.formats.tensorflow.dialect import number, numbers
 from nnkit.ir import Late, Quantization, Value, axis_from_front, emit, is_integer
 from nnkit.ops import build, partial_sizes, static_sizes

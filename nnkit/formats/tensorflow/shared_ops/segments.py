@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import checked, from_the_front
-from nnkit.formats.tensorflow.dialect import holds_dims, numbers
+from nnkit.formats.checks import checked, from_the_front
+from nnkit.formats.dialects import holds_dims, lowers
+from nnkit.formats.tensorflow.dialect import numbers
 from nnkit.formats.tensorflow.shared_ops.movement import element
 from nnkit.ir import DType, Late, Value, emit, is_integer
 from nnkit.ops import build, partial_sizes

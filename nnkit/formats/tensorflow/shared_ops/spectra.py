@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.checks import checked
 from nnkit.formats.dialects import lowers
-from nnkit.formats.tensorflow.checks import checked
 from nnkit.formats.tensorflow.dialect import numbers
 from nnkit.ir import Value, emit
 from nnkit.ops import build

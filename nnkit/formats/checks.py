@@ -1,4 +1,4 @@
-"""What TensorFlow and LiteRT call an error while a model runs: its own assertions, and bad operands.
+"""What a format calls an error while a model runs: the model's own assertions, and bad operands.
 
 A check hands a value on, so it lives as long as something reads that value. No rule looks inside one.
 """
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ShapeError
-from nnkit.formats.tensorflow.dialect import holds_dims
+from nnkit.formats.dialects import holds_dims
 from nnkit.ir import Array, Op, Type, Value, current_builder, emit, is_integer, register
 from nnkit.ops import Arrays, build
 from nnkit.ops.indexing import REFUSED_INDEX
@@ -90,7 +90,7 @@ def _is_settled(x: Value, low: int, reason: str) -> bool:
 
 
 def _is_never_negative(x: Value) -> bool:
-    """Whether recent nodes made it by counting or choosing, as positions are made."""
+    """Whether it was made by counting or choosing, as positions are made."""
     node = current_builder().producer(x)
     while node and node.op in _KEEP_SIGNS and node.output.dtype.itemsize >= 4:
         node = current_builder().producer(node.inputs[0])
