@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nnkit.ops  # noqa: F401 - registers the ops
 from nnkit.ir import OPS
-from nnkit.ir.printer import attribute_text
+from nnkit.ir.text.printer import attribute_text
 
 PAGE = Path(__file__).with_name("ops.md")
 HEAD = """# Core ops

@@ -17,7 +17,7 @@ from nnkit.formats.sources import format_of
 from nnkit.ir import Graph, Node, Value, rebuild, with_types
 from nnkit.ir import lower as lower_graph
 from nnkit.ir.cut import cut, with_free_inputs, with_input_shapes
-from nnkit.ir.lowering import up_to_date
+from nnkit.ir.inference.lowering import up_to_date
 from nnkit.ir.usable import require_graph, runnable
 from nnkit.passes import presets
 from nnkit.runtime import Options, Program, compile_graph

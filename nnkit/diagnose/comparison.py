@@ -17,7 +17,7 @@ from nnkit.diagnose.yardstick import Yardstick, errors, tolerance_for
 from nnkit.drawable import Drawable
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Node, Value, is_float, raise_problems
-from nnkit.ir.lowering import up_to_date
+from nnkit.ir.inference.lowering import up_to_date
 from nnkit.ops.evaluate import read, run_nodes
 from nnkit.runtime import Program
 from nnkit.runtime.examples import generate

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nnkit.drawable import Drawable
 from nnkit.ir.graph import Graph
-from nnkit.ir.lowering import up_to_date
+from nnkit.ir.inference.lowering import up_to_date
 from nnkit.ir.node import Node
 from nnkit.ir.op import find_op, is_late
 from nnkit.ir.value import Value

@@ -126,7 +126,7 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Any]) -> Graph:
 
 
 def _reshaped(old: Value, wish: Any) -> Value:
-    from nnkit.ir.parser import spec
+    from nnkit.ir.text.parser import spec
 
     if isinstance(wish, str) and "[" in wish.strip()[1:]:
         wish = spec(wish)

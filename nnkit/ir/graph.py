@@ -17,7 +17,7 @@ from nnkit.shapes import Constraint, Dim, Facts, Size, symbols_of
 
 if TYPE_CHECKING:
     from nnkit.ir.cost import Summary
-    from nnkit.ir.why import Story
+    from nnkit.ir.explaining.why import Story
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Graph(Drawable):
     @cached_property
     def warnings(self) -> tuple[Problem, ...]:
         """What looks wrong but stops nothing: outputs that the file declares otherwise than they come out."""
-        from nnkit.ir.declared import misdeclared_outputs
+        from nnkit.ir.explaining.declared import misdeclared_outputs
 
         return tuple(misdeclared_outputs(self))
 
@@ -165,14 +165,14 @@ class Graph(Drawable):
 
     def bind(self, /, **sizes: Size | str) -> Graph:
         """The graph with symbols fixed or renamed, and every shape inferred again: `g.bind(batch=1)`."""
-        from nnkit.ir.binding import bind
+        from nnkit.ir.inference.binding import bind
 
         return bind(self, sizes)
 
     def why(self, value: str | Value, axis: int) -> Story:
         """How one dim of a value came from the inputs."""
-        from nnkit.ir.lowering import up_to_date
-        from nnkit.ir.why import explain
+        from nnkit.ir.explaining.why import explain
+        from nnkit.ir.inference.lowering import up_to_date
 
         graph = up_to_date(self)
         return explain(graph, graph[value], axis)
@@ -188,12 +188,12 @@ class Graph(Drawable):
         return Drawable._painter().draw(self, **options)
 
     def __str__(self) -> str:
-        from nnkit.ir.printer import graph_text
+        from nnkit.ir.text.printer import graph_text
 
         return graph_text(self)
 
     def __repr__(self) -> str:
-        from nnkit.ir.printer import graph_headline
+        from nnkit.ir.text.printer import graph_headline
 
         return graph_headline(self)
 

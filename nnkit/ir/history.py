@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, suggest
-from nnkit.ir.footnotes import short_name
 from nnkit.ir.node import Node
+from nnkit.ir.text.footnotes import short_name
 from nnkit.ir.value import Value
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from nnkit.ir.annotations import Annotated
-from nnkit.ir.footnotes import short_name
+from nnkit.ir.text.footnotes import short_name
 from nnkit.ir.value import Value, emit
 from nnkit.shapes import Dim, symbols_of
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from nnkit.errors import InputError
+from nnkit.ir.explaining.problems import raise_problems
 from nnkit.ir.graph import Graph
-from nnkit.ir.lowering import up_to_date
-from nnkit.ir.problems import raise_problems
+from nnkit.ir.inference.lowering import up_to_date
 
 
 def require_graph(graph: Any, verb: str) -> Graph:

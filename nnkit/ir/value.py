@@ -12,7 +12,7 @@ import numpy as np
 
 from nnkit.errors import GraphError, LimitError
 from nnkit.ir.annotations import Annotated, Quantization
-from nnkit.ir.footnotes import short_name
+from nnkit.ir.text.footnotes import short_name
 from nnkit.limits import MAX_RANK, MAX_TRACKED_ELEMENTS
 from nnkit.shapes import Dim, Size, product, shape_text
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnkit.errors import NNKitError, ShapeError
 from nnkit.ir import Type, Value, data_symbol, leaves, map_leaves
-from nnkit.ir.parser import spec
+from nnkit.ir.text.parser import spec
 from nnkit.ops.tracing import atoms_of, from_jax_size, to_jax_shape
 from nnkit.shapes import Dim, at_least, known, parse_shape, require_at_least, same
 from nnkit.shapes.dim import Atom

@@ -17,21 +17,21 @@ from nnkit.ir import Graph, Node, find_op
 from nnkit.ir.usable import runnable
 from nnkit.passes import Bounds, Rule, Veto, presets, run_rules
 from nnkit.passes.target import remove_stop_gradient
-from nnkit.runtime.costs import Costs
 from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.examples import example_sizes
-from nnkit.runtime.heft import Choice, Forecast, able_backends, place_by_heft
-from nnkit.runtime.lineup import lineup
-from nnkit.runtime.measure import Bench
 from nnkit.runtime.options import Options
-from nnkit.runtime.pin_keys import Grouping, PinKeys
-from nnkit.runtime.pins import Pins
-from nnkit.runtime.placement import Candidates, NoBackendError, Placement, Placements, place_manually
+from nnkit.runtime.placing.costs import Costs
+from nnkit.runtime.placing.heft import Choice, Forecast, able_backends, place_by_heft
+from nnkit.runtime.placing.lineup import lineup
+from nnkit.runtime.placing.measure import Bench
+from nnkit.runtime.placing.pin_keys import Grouping, PinKeys
+from nnkit.runtime.placing.pins import Pins
+from nnkit.runtime.placing.placement import Candidates, NoBackendError, Placement, Placements, place_manually
+from nnkit.runtime.placing.targeting import retarget, settle
+from nnkit.runtime.placing.transfers import insert_transfers
 from nnkit.runtime.planners import plan
 from nnkit.runtime.profile import Event, event
 from nnkit.runtime.program import Program
-from nnkit.runtime.targeting import retarget, settle
-from nnkit.runtime.transfers import insert_transfers
 from nnkit.runtime.tuning import Tuner
 
 

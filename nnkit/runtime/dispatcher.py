@@ -14,10 +14,10 @@ from nnkit.backends.recent import Recent
 from nnkit.ir import Array, Graph, Op, Value
 from nnkit.ops import Arrays
 from nnkit.runtime import memory
-from nnkit.runtime.costs import work
 from nnkit.runtime.executors import dataflow_order, run_in_order, run_in_parallel
 from nnkit.runtime.feeds import as_input, input_sizes
-from nnkit.runtime.placement import Placement
+from nnkit.runtime.placing.costs import work
+from nnkit.runtime.placing.placement import Placement
 from nnkit.runtime.stages import Key, Task, make_tasks
 from nnkit.shapes import Constraint
 from nnkit.shapes.legal import check_sizes

@@ -11,7 +11,7 @@ from nnkit.errors import GraphError, InputError
 from nnkit.ir import Node
 from nnkit.loops import Schedule
 from nnkit.runtime.dispatcher import Dispatcher
-from nnkit.runtime.placement import Placements
+from nnkit.runtime.placing.placement import Placements
 
 if TYPE_CHECKING:
     from nnkit.backends.kernel import Kernel

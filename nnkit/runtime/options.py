@@ -10,8 +10,8 @@ from typing import Any
 from nnkit.backends import Backend
 from nnkit.errors import InputError, suggest
 from nnkit.passes.engine import STRATEGIES
-from nnkit.runtime.costs import Costs
 from nnkit.runtime.executors import EXECUTORS
+from nnkit.runtime.placing.costs import Costs
 from nnkit.runtime.planners import PLANNERS
 
 SCHEDULERS = ("manual", "heft")

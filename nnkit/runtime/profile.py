@@ -17,8 +17,8 @@ from nnkit.formats.files import replacing
 from nnkit.ir import Array, Graph, Node
 from nnkit.ir.cost import flops
 from nnkit.ir.expansions import expansions
-from nnkit.runtime.costs import moved_bytes, number, work
 from nnkit.runtime.dispatcher import Dispatcher
+from nnkit.runtime.placing.costs import moved_bytes, number, work
 from nnkit.runtime.stages import Stage, Task
 
 

@@ -18,11 +18,11 @@ from nnkit.ir import Array, Graph, Node, Value
 from nnkit.ir.cut import cut
 from nnkit.runtime import examples
 from nnkit.runtime import feeds as feeding
-from nnkit.runtime.costs import Costs
 from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.kernels import Kernels
 from nnkit.runtime.memory import MemoryPlan, with_kernels
-from nnkit.runtime.placement import Placements
+from nnkit.runtime.placing.costs import Costs
+from nnkit.runtime.placing.placement import Placements
 from nnkit.runtime.profile import Event, Profile, profile
 from nnkit.runtime.stages import Stage, Task, group_stages
 from nnkit.runtime.tuning import Tuning

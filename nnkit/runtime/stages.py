@@ -13,8 +13,8 @@ from nnkit.backends.pieces import piece_of
 from nnkit.drawable import Drawable
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Graph, Node, Value
-from nnkit.runtime.placement import Placement
-from nnkit.runtime.transfers import CopyRunner, Transfer
+from nnkit.runtime.placing.placement import Placement
+from nnkit.runtime.placing.transfers import CopyRunner, Transfer
 
 MOST_NODES_IN_A_STAGE = 1000
 """XLA's compile time grows faster than the graph, so a longer run of nodes is cut."""

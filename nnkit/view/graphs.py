@@ -7,7 +7,7 @@ from typing import Any
 from nnkit.errors import InputError
 from nnkit.ir import Graph
 from nnkit.ir.cost import Cost, Summary
-from nnkit.ir.why import Story
+from nnkit.ir.explaining.why import Story
 from nnkit.shapes import Size
 from nnkit.view import pages
 from nnkit.view.drawing import picture_of

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnkit.ir import Graph, History, Node, Rewrite, Step, Value, in_order
 from nnkit.ir.history import NearMisses
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.passes.engine import run_rules
 from nnkit.passes.rule import RULES, Rule
 from nnkit.view import pages

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from nnkit.errors import GraphError, suggest
 from nnkit.ir import Graph, Names, Node, Value, cost, is_float
-from nnkit.ir.lowering import up_to_date
+from nnkit.ir.inference.lowering import up_to_date
 from nnkit.ir.op import is_late
 from nnkit.shapes import Size
 from nnkit.view.grouping import nest

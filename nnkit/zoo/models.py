@@ -9,7 +9,7 @@ from jax import named_scope
 
 from nnkit.formats.jax import trace
 from nnkit.ir import Array, Graph
-from nnkit.ir.parser import spec
+from nnkit.ir.text.parser import spec
 from nnkit.zoo.layers import (
     Initializer,
     Params,

@@ -3,7 +3,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.diagnose import VerificationError, verify
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.ops.build import constant
 from nnkit.passes.presets import select
 from tests.support import models

@@ -7,7 +7,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.ir.cut import cut
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.ir.verifier import verify
 from nnkit.ops import Arrays, run_graph
 from nnkit.shapes import evaluate

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nnkit.errors import InputError
 from nnkit.ir import OPS, Builder, emit
-from nnkit.ir.parser import parse, parse_example
+from nnkit.ir.text.parser import parse, parse_example
 from nnkit.ir.verifier import verify
 from nnkit.ops import Arrays, JaxArrays, needs_host, run_graph
 from nnkit.shapes import evaluate

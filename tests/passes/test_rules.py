@@ -7,7 +7,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.ir import Node, rebuild, untyped
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.passes.presets import select
 from tests.support.rewriting import (
     assert_same_results,

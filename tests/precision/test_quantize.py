@@ -6,7 +6,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.errors import InputError
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.precision.quantize import quantize
 from nnkit.runtime.examples import generate
 from tests.support import models, photos

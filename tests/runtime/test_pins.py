@@ -12,7 +12,7 @@ import pytest
 import nnkit as nk
 from nnkit.errors import InputError
 from nnkit.runtime.examples import generate
-from nnkit.runtime.pins import UnknownPins
+from nnkit.runtime.placing.pins import UnknownPins
 from nnkit.view.outline import Outline
 from nnkit.view.parts import Group
 from tests.runtime.test_placement import Remote

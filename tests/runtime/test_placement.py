@@ -4,7 +4,7 @@ import pytest
 
 import nnkit as nk
 from nnkit.errors import InputError, UnsupportedError
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.runtime import Transfer
 from nnkit.runtime.examples import generate
 from tests.support.models import assert_matches

@@ -6,7 +6,7 @@ import pytest
 import nnkit as nk
 from nnkit.errors import FormatError
 from nnkit.runtime import Costs
-from nnkit.runtime.costs import kind, work
+from nnkit.runtime.placing.costs import kind, work
 from tests.support.models import assert_matches
 from tests.support.runtime import Ufuncs, diamond, rows
 

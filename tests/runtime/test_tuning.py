@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import nnkit as nk
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.runtime.tuning import read_cache
 
 FIRST_FORMAT = Path(__file__).parents[1] / "fixtures" / "tuning-1.json"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnkit.ir.parser import parse
+from nnkit.ir.text.parser import parse
 from nnkit.shapes import evaluate
 
 WINDOW = "strides=(2, 1), pads=((1, 2), (0, 1)), dilations=(1, 2)"

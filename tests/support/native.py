@@ -11,7 +11,7 @@ import numpy as np
 
 import nnkit as nk
 from nnkit.backends.native import Native, cpu, stage
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.ops import Arrays, run_graph
 
 HERE = cpu.this_cpu()

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nnkit.ir import Builder, Type, Value, emit
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.shapes import symbol
 
 HOSTILE = (

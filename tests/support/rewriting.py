@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.errors import NNKitError
 from nnkit.ir import DTYPES, Builder, Type, Value, emit, is_float
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.ir.verifier import verify
 from nnkit.ops import Arrays, build, run_graph
 from nnkit.passes.rule import in_full

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 import nnkit as nk
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from tests.support.opencl import why_no_device
 
 BACKENDS = ["numpy", "xla", *["opencl"] * (not why_no_device())]

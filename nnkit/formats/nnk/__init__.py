@@ -20,7 +20,7 @@ from nnkit.formats.nnk.decoder import Decoder
 from nnkit.formats.nnk.encoder import Encoder
 from nnkit.formats.nnk.schema import ALIGNMENT
 from nnkit.ir import Graph
-from nnkit.ir.lowering import as_read
+from nnkit.ir.inference.lowering import as_read
 from nnkit.ir.verifier import verify
 
 VERSION = 1

@@ -7,7 +7,7 @@ from functools import partial
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Value
 from nnkit.ir.cost import Cost, Summary
-from nnkit.ir.why import Story
+from nnkit.ir.explaining.why import Story
 from nnkit.shapes import Size
 from nnkit.shapes.legal import broken, check_sizes
 from nnkit.view.graphs import problems_html, story_overlay, story_text

@@ -14,7 +14,7 @@ import nnkit as nk
 from nnkit.backends.opencl import OpenCL, pocl
 from nnkit.backends.opencl.device import open_device
 from nnkit.backends.opencl.emitter import Source
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.runtime.examples import generate
 from tests.support import models
 from tests.support.opencl import Constant, normal, one_node, require_device

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import nnkit as nk
 from nnkit.backends.xla import rules
 from nnkit.ir import Builder, Type, emit
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.ir.verifier import verify
 from nnkit.ops import Arrays, JaxArrays, run_graph
 from nnkit.passes import run_rules

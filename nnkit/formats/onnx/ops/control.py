@@ -15,7 +15,7 @@ from nnkit.formats.onnx.dialect import Ints, is_known, number
 from nnkit.formats.onnx.ops import sequences
 from nnkit.formats.onnx.ops.movement import flip
 from nnkit.ir import DTYPES, Builder, Graph, Late, Node, Type, Value, current_builder, emit, lower_nodes
-from nnkit.ir.pruning import without_unread_sequences
+from nnkit.ir.inference.pruning import without_unread_sequences
 from nnkit.limits import MAX_SUBGRAPH_PASSES
 from nnkit.ops import build, partial_sizes
 from nnkit.ops.define import require_rank

@@ -11,7 +11,7 @@ import pytest
 import nnkit as nk
 from nnkit.errors import FormatError, InputError
 from nnkit.formats.onnx import export
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from tests.support import models
 from tests.support.onnx_cases import TRAPS, assert_close, trap_runs
 from tests.support.saving import assert_runs_alike, ops_of, saved, session

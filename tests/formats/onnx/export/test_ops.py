@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import nnkit as nk
 from nnkit.errors import FormatError
-from nnkit.ir.parser import parse_example
+from nnkit.ir.text.parser import parse_example
 from nnkit.ops import Arrays, run_graph
 from tests.support.core_ops import CASES, LAST, one_node
 from tests.support.saving import NEWEST, assert_runs_alike, ops_of, saved, session

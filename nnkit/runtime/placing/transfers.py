@@ -11,7 +11,7 @@ from typing import Any
 from nnkit.backends import Backend, Call, Context
 from nnkit.backends.function import detached
 from nnkit.ir import Graph, Names, Node, Step, Value, annotation
-from nnkit.runtime.placement import Placement
+from nnkit.runtime.placing.placement import Placement
 
 
 @annotation

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from nnkit.backends.numpy import with_subgraphs
 from nnkit.ir import Graph, Node
 from nnkit.passes import Bounds, Rule, Veto, run_rules
-from nnkit.runtime.placement import Candidates, Placement
+from nnkit.runtime.placing.placement import Candidates, Placement
 
 
 def retarget(

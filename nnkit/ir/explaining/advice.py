@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from nnkit.ir.explaining.why import Story, inputs_that_give
 from nnkit.ir.graph import Graph, Problem, in_order
 from nnkit.ir.node import Node
 from nnkit.ir.value import Value
-from nnkit.ir.why import Story, inputs_that_give
 from nnkit.shapes import Shape, evaluate, product, shape_text, symbols_of
 
 _MOST_TRIED_ELEMENTS = 2**28  # a lowering may copy a weight

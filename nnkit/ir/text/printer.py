@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir.annotations import ANNOTATIONS
-from nnkit.ir.footnotes import short_name, with_footnotes
 from nnkit.ir.graph import Graph
 from nnkit.ir.node import Node
 from nnkit.ir.op import OPS
+from nnkit.ir.text.footnotes import short_name, with_footnotes
 from nnkit.ir.value import Array, Type, Value, dtype_name
 from nnkit.shapes import Dim
 

@@ -13,10 +13,10 @@ from typing import Any
 from nnkit.errors import LimitError, NNKitError, ShapeError
 from nnkit.ir.ambient import contained
 from nnkit.ir.builder import Builder, current_builder, data_symbol
+from nnkit.ir.explaining.problems import failure, unknown_op
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.node import Node, map_leaves
 from nnkit.ir.op import Late, Op, Trait, find_op, has_trait
-from nnkit.ir.problems import failure, unknown_op
 from nnkit.ir.value import UNKNOWN, Type, Value
 from nnkit.shapes import Constraint, Dim, Size, substitute
 

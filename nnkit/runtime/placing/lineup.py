@@ -9,8 +9,8 @@ from nnkit.backends.registry import find_backend
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node
 from nnkit.runtime.options import Options
-from nnkit.runtime.pins import Key
-from nnkit.runtime.transfers import Transfer
+from nnkit.runtime.placing.pins import Key
+from nnkit.runtime.placing.transfers import Transfer
 
 
 class Lineup(NamedTuple):

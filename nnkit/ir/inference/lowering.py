@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from nnkit.ir.graph import Graph
 from nnkit.ir.history import Step
+from nnkit.ir.inference.pruning import without_unread_sequences
+from nnkit.ir.inference.rebuilding import rebuild
 from nnkit.ir.op import Trait, find_op, has_trait
-from nnkit.ir.pruning import without_unread_sequences
-from nnkit.ir.rebuilding import rebuild
 from nnkit.ir.value import Value
 from nnkit.shapes import Dim
 

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 from nnkit.errors import InputError, UnsupportedError, suggest
 from nnkit.ir import OPS, Graph, Node, map_leaves
-from nnkit.runtime.pins import Key, Pin, UnknownPins, scopes
-from nnkit.runtime.placement import Candidates
+from nnkit.runtime.placing.pins import Key, Pin, UnknownPins, scopes
+from nnkit.runtime.placing.placement import Candidates
 
 Grouping: TypeAlias = Callable[[Graph], Mapping[str, Sequence[Node]]]
 

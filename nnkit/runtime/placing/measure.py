@@ -16,11 +16,11 @@ from nnkit.backends.structure import structure
 from nnkit.errors import NNKitError
 from nnkit.ir import Graph, Node
 from nnkit.ops import needs_host
-from nnkit.runtime.costs import Costs, copy_kind, kind, number, work
 from nnkit.runtime.dispatcher import Dispatcher
 from nnkit.runtime.examples import generate
 from nnkit.runtime.feeds import accept
-from nnkit.runtime.heft import Choice, Forecast, favouring
+from nnkit.runtime.placing.costs import Costs, copy_kind, kind, number, work
+from nnkit.runtime.placing.heft import Choice, Forecast, favouring
 from nnkit.runtime.profile import time_tasks
 from nnkit.shapes import symbol
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.errors import GraphError, NNKitError, ShapeError, UnsupportedError
-from nnkit.ir.advice import Adviser, Retry
 from nnkit.ir.builder import Builder
+from nnkit.ir.explaining.advice import Adviser, Retry
+from nnkit.ir.explaining.why import Story, explain
 from nnkit.ir.graph import Graph, Problem
 from nnkit.ir.node import Node
 from nnkit.ir.op import find_op
-from nnkit.ir.why import Story, explain
 from nnkit.shapes import Dim
 
 _MOST_STORIES = 20  # each walks the graph, and later problems are rarely read

@@ -15,13 +15,13 @@ from nnkit.errors import FormatError, InputError, LimitError, NNKitError, sugges
 from nnkit.ir.ambient import contained
 from nnkit.ir.annotations import ANNOTATIONS
 from nnkit.ir.assemble import assemble, untyped
-from nnkit.ir.binding import infer
-from nnkit.ir.footnotes import without_footnotes
 from nnkit.ir.graph import Graph, Problem
-from nnkit.ir.lowering import as_read
+from nnkit.ir.inference.binding import infer
+from nnkit.ir.inference.lowering import as_read
 from nnkit.ir.node import Node, Origin
-from nnkit.ir.printer import LITERALS
-from nnkit.ir.tokens import Tokens
+from nnkit.ir.text.footnotes import without_footnotes
+from nnkit.ir.text.printer import LITERALS
+from nnkit.ir.text.tokens import Tokens
 from nnkit.ir.value import DTYPES, UNKNOWN, Array, DType, Type, Value, is_float
 from nnkit.ir.verifier import shapes_agree
 from nnkit.limits import MAX_NESTING

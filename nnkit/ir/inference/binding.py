@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from nnkit.errors import InputError, suggest
 from nnkit.ir.graph import Graph
-from nnkit.ir.lowering import with_types
-from nnkit.ir.rebuilding import rebuild
+from nnkit.ir.inference.lowering import with_types
+from nnkit.ir.inference.rebuilding import rebuild
 from nnkit.shapes import Dim, Size, parse_size
 from nnkit.shapes.legal import check_sizes
 

@@ -11,8 +11,8 @@ from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
 from nnkit.ir import Graph, Node, Value
-from nnkit.runtime.costs import Costs, copy_kind, kind, value_bytes, work
-from nnkit.runtime.placement import Candidates, Placement, place_manually
+from nnkit.runtime.placing.costs import Costs, copy_kind, kind, value_bytes, work
+from nnkit.runtime.placing.placement import Candidates, Placement, place_manually
 
 BORDER_SECONDS = 100e-6
 """What a change of backend costs beyond the copy: a new stage starts, or a worker wakes."""

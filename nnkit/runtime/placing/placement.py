@@ -11,7 +11,7 @@ from nnkit.drawable import Drawable
 from nnkit.errors import GraphError, InputError, UnsupportedError, suggest
 from nnkit.ir import Graph, Node
 from nnkit.ops import needs_host
-from nnkit.runtime.pins import Pins
+from nnkit.runtime.placing.pins import Pins
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Lowering a graph and inferring its shapes. All of it is one walk, in `rebuilding`."""

@@ -1,0 +1,1 @@
+"""The text form of a graph: printing it, and reading it back."""

@@ -1,0 +1,1 @@
+"""Choosing each node's backend, rewriting for it, and copying values between memories."""
