@@ -36,9 +36,19 @@ class Source(NamedTuple):
     name: str
     text: str
     tensors: int
-    items: int  # in one work-group
-    has_local_scratch: bool
-    reads_zeros: bool
+    items: int = 1  # in one work-group
+    has_local_scratch: bool = False
+    reads_zeros: bool = False
+    may_fail: bool = False
+    divisors: tuple[int, ...] = ()  # places among the sizes
+
+    def table(self, sizes: Sequence[int]) -> list[int]:
+        """The sizes, and then for each divisor the inverse and the shift that `DIV` takes."""
+        table = list(sizes)
+        for divisor in (max(sizes[place], 1) for place in self.divisors):
+            shift = (divisor - 1).bit_length()
+            table += [2 ** (63 + shift) // divisor + 1, shift]
+        return [number % 2**64 for number in table]
 
 
 def emit(routine: Routine, style: Style) -> Source:
@@ -55,22 +65,34 @@ def program(sources: Sequence[Source]) -> tuple[str, list[str]]:
 
 
 @lru_cache(maxsize=1024)
-def _emit(code: Statement, names: tuple[str, ...], widest: int, has_local_scratch: bool) -> Source:
-    tasks, body, size_count = code.args
+def _emit(kernel: Statement, names: tuple[str, ...], widest: int, has_local_scratch: bool) -> Source:
+    tasks, body, size_count = kernel.args
     emitter = _Emitter(body, names, widest, "local" if has_local_scratch else "global")
     emitter.kernel(tasks, body)
     name = "_".join(["fill", *(names[int(t.name)] for t in emitter.outside if t in emitter.written)])
-    sizes = [f"size{place} = sizes[{place}]" for place in range(size_count)]
+    code = emitter.code
+    table = [f"size{place}" for place in range(size_count)]
+    table += [f"size{place}_{part}" for place in code.divisors for part in ("inverse", "shift")]
+    sizes = [f"{name} = sizes[{place}]" for place, name in enumerate(table)]
     lines = [
         f"KERNEL void {name}(",
         ",\n".join(f"        {parameter}" for parameter in emitter.parameters()) + ") {",
-        *(f"    const long {', '.join(sizes[at : at + 4])};" for at in range(0, size_count, 4)),
+        *(f"    const long {', '.join(sizes[at : at + 4])};" for at in range(0, len(sizes), 4)),
         *(f"    {line}" for line in emitter.declarations()),
-        *emitter.code.lines,
+        *code.lines,
         "}\n",
     ]
     text = "\n".join(lines)
-    return Source(name, text, len(names), emitter.items, has_local_scratch, emitter.code.reads_zeros)
+    return Source(
+        name,
+        text,
+        len(names),
+        emitter.items,
+        has_local_scratch,
+        code.reads_zeros,
+        code.may_fail,
+        tuple(code.divisors),
+    )
 
 
 class _Emitter:
@@ -80,7 +102,8 @@ class _Emitter:
         self.pointers = {each: self.pointer(each, names) for each in walk(body) if isinstance(each, Tensor)}
         self.outside = sorted((t for t in self.pointers if t.role == "memory"), key=lambda t: int(t.name))
         self.code = Formulas(self.pointers, self.by_items)
-        self.items = 1
+        lanes = [term.args[1].extent for term in walk(body) if term.op == "for" and term.args[0] == VECTOR]
+        self.items = max(lanes, default=1) if self.by_items else 1
         self.sharers: dict[Tensor, int] = {}  # the number of work-items that a tile of sums is spread over
 
     def pointer(self, each: Tensor, names: tuple[str, ...]) -> Pointer:
@@ -117,9 +140,9 @@ class _Emitter:
         code.line(f"const long tasks = {' * '.join(counts) or 1}, last = tasks * (group + 1) / groups;")
         with code.braces("for (long task = tasks * group / groups; task < last; task++)"):
             rest = "task"
-            for task, count in zip(tasks[:0:-1], counts[:0:-1], strict=True):
-                whole = code.named("long", f"DIV({rest}, {count})")
-                code.line(f"const long {name_of(task)} = {rest} - {whole} * {count};")
+            for task in tasks[:0:-1]:
+                whole = code.named("long", code.quotient(rest, task.extent))
+                code.line(f"const long {name_of(task)} = {rest} - {whole} * {size_of(task.extent)};")
                 rest = whole
             for task in tasks[:1]:
                 code.line(f"const long {name_of(task)} = {rest};")
@@ -168,9 +191,8 @@ class _Emitter:
         code, name, count = self.code, name_of(variable), variable.extent
         code.lanes = variable
         if self.by_items:
-            self.items = max(self.items, count)
             self.sharers.update({each: count for each in _touched("store", body) if each.role == REGISTERS})
-            with code.braces(f"if (item < {count})"):
+            with code.braces(f"if (item < {count})" if count < self.items else "/* each item */"):
                 code.line(f"const long {name} = item;")
                 self.block(body, set())
         else:

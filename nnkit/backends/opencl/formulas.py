@@ -44,7 +44,8 @@ class Formulas:
         self.known: dict[Term, str] = {}  # within the present statement
         self.lanes: Index | None = None
         self.width = 1
-        self.is_summing = self.reads_zeros = False
+        self.is_summing = self.reads_zeros = self.may_fail = False
+        self.divisors: dict[int, None] = {}  # places among the sizes
         self._lane = ""  # what to add to `lanes`
         self._depth = 1
         self._numbers = itertools.count()
@@ -86,10 +87,17 @@ class Formulas:
                     text = f"{atom.op.upper()}({self.index(a)}, {self.index(b)})"
                 case _, (index, size, signed):
                     x = self.index(index)
-                    whole = f"{'FLOOR_' * signed}DIV({x}, {size_of(size)})"
+                    whole = self.quotient(x, size, signed)
                     text = whole if atom.op == "div" else f"{x} - {whole} * {size_of(size)}"
             self.known[atom] = self.named("long", text)
         return self.known[atom]
+
+    def quotient(self, x: str, size: Any, signed: bool = False) -> str:
+        """Rounded down. A divisor that is not an argument is a power of two."""
+        if type(size) is not Argument:
+            return f"(({x}) >> {size.bit_length() - 1})"
+        self.divisors[size.place] = None
+        return f"{'FLOOR_' * signed}DIV({x}, {size_of(size)})"
 
     def element(self, tensor: Tensor, place: Index, width: int = 1) -> str:
         """What can be read or assigned to."""
@@ -127,6 +135,7 @@ class Formulas:
                 self.value(operand)
             return self.value(simpler)
         if value.op == "checked":
+            self.may_fail = True
             self.line(f"if (!{self.value(value.operands[0])}) *failed = 1;")
             return self.value(value.operands[1])
         return self.named(type_of(value.dtype, width), self._computed(value, width))

@@ -20,7 +20,6 @@ from nnkit.ir import Array, Node, Value
 from nnkit.loops import Loops, Tensor
 from nnkit.loops.routine import routine_of
 from nnkit.loops.stages import TABLE
-from nnkit.loops.terms import walk
 from nnkit.ops import Arrays, run_graph
 from nnkit.shapes import evaluate
 
@@ -50,12 +49,12 @@ class Launch:
         every = (each for node in context.kernels.values() for kernel in node for each in kernel.all_loops)
         self.kernel = device.kernel(self.source, (emit(routine_of(each), device.style) for each in every))
         self.tensors = [tensors[each] for each in routine.tensors]
-        self.checks = any(term.op == "checked" for term in walk(loops.body))
 
         def number(size: Any) -> int:
             return evaluate(size, context.sizes)
 
-        self.sizes = device.filled(np.array(list(map(number, routine.sizes)), np.int64)).buffer
+        table = self.source.table(list(map(number, routine.sizes)))
+        self.sizes = device.filled(np.array(table, np.uint64)).buffer
         self.scratch = number(routine.scratch)
         self.reach = max(map(number, routine.zeros), default=0) if self.source.reads_zeros else 0
         # On a CPU a group takes many tasks, and so it does where each needs scratch in global memory.
@@ -89,7 +88,7 @@ class Function:
     def __call__(self, *inputs: DeviceArray, out: Sequence[DeviceArray]) -> Sequence[DeviceArray]:
         values = dict(zip(self.names, (*inputs, *out), strict=True))
         values.update((value.name, self._new(value)) for value in self._between)
-        checks = any(launch.checks for launch in self._launches)
+        checks = any(launch.source.may_fail for launch in self._launches)
         failed = self.device.filled(np.zeros(1, np.int32)) if checks else None
         for launch in self._launches:
             launch(values, failed and failed.buffer)

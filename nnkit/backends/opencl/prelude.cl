@@ -12,8 +12,10 @@
 // On indices. PoCL would call the built-in functions for these, and not inline them.
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define DIV(a, b) ((long)((ulong)(a) / (ulong)MAX(b, 1)))
-#define FLOOR_DIV(a, b) ((a) < 0 ? ~DIV(~(a), b) : DIV(a, b))
+
+// A division is slow, and may trap, so a compiler leaves it inside loops. This product does neither.
+#define DIV(a, size) ((long)(mul_hi((ulong)(a) << 1, (ulong)size##_inverse) >> size##_shift))
+#define FLOOR_DIV(a, size) ((a) < 0 ? ~DIV(~(a), size) : DIV(a, size))
 
 // Vectors that may start at any element.
 #define LOOSE(T)                                           \

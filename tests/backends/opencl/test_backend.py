@@ -96,9 +96,17 @@ def test_bad_options(options, message):
 def test_a_launch_that_the_driver_refuses_names_the_device():
     device = open_device(0)
     parameters = "global int *a, global int *b, long c, global int *d, long e, global int *f"
-    kernel = device.kernel(Source("idle", f"kernel void idle({parameters}) {{}}", 0, 1, False, False))
+    kernel = device.kernel(Source("idle", f"kernel void idle({parameters}) {{}}", 0))
     with pytest.raises(nk.NNKitError, match="could not run a kernel"):
         device.launch(kernel, 1, 2**30, [None, None, 0, None, 0, None])  # no group is so large
+
+
+def test_the_product_that_stands_for_a_division_is_exact():
+    source = Source("", "", 0, divisors=(0,))
+    for divisor in (1, 2, 3, 7, 64, 641, 2**31 - 1, 2**32 + 1, 2**62 + 1):
+        _, inverse, shift = source.table([divisor])
+        for x in (0, divisor - 1, divisor, 2**63 - 1, (2**63 - 1) // divisor * divisor - 1):
+            assert 2 * x * inverse >> 64 >> shift == x // divisor
 
 
 def test_a_buffer_past_the_devices_limit_is_refused():
