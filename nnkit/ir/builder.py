@@ -57,12 +57,11 @@ class Builder:
         self.origins: tuple[Origin, ...] = parent.origins if parent else ()
         self.annotations: tuple[object, ...] = ()
         self.reusable_symbols: list[str] = []  # a node that is inferred again keeps its symbols' names
-        self.new_symbols: list[str] = []
-        self.source: Graph | None = None  # the main graph that is being lowered, on which fixes are tried
+        self.new_symbols: list[str] = []  # `data_symbol` fills it, and it becomes the node's `defines`
+        self.whole_graph: Graph | None = None  # the one being lowered, on which fixes are tried
         self.explains: bool = parent.explains if parent else True  # whether problems get stories and fixes
-        self._places: defaultdict[str, list[int]] = defaultdict(
-            list
-        )  # of the nodes with a value, by its name
+        # By a value's name: the places of the nodes that read or write it.
+        self._places: defaultdict[str, list[int]] = defaultdict(list)
         self._tokens: list[Token[Any]] = []
         if self.depth > MAX_NESTING:
             raise LimitError(f"Subgraphs are nested more than {MAX_NESTING} deep. Flatten the model.")
@@ -148,13 +147,17 @@ class Builder:
     def consumers(self, value: Value) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(node for node in self._mentions(value) if value in node.inputs))
 
-    def rename(self, start: int, values: Mapping[str, Value], node: str = "", value: str = "") -> None:
-        """In the nodes from `start` on, swap values by name, and call the writer of `value` `node`."""
+    def rename(
+        self, start: int, values: Mapping[str, Value], node_name: str = "", writer_of: str = ""
+    ) -> None:
+        """In the nodes from `start` on, swap values by name, and give one value's writer a name."""
         for index in range(start, len(self.nodes)):
             old = self.nodes[index]
-            inputs = tuple([values.get(v.name, v) for v in old.inputs]) if index > start else old.inputs
+            inputs = tuple([values.get(v.name, v) for v in old.inputs])
             outputs = tuple([values.get(v.name, v) for v in old.outputs])
-            self.nodes[index] = old.rewired(inputs, outputs, node if value in map(str, old.outputs) else "")
+            self.nodes[index] = old.rewired(
+                inputs, outputs, node_name if writer_of in map(str, old.outputs) else ""
+            )
             self._index(index)
 
     def finish(self, outputs: Sequence[Value], **fields: Any) -> Graph:

@@ -88,6 +88,7 @@ class Editor:
                 if writer := new_writers.get(key) or self._writer_of(key):
                     suspects.append(writer)
 
+        # Count the readers that each value would gain or lose.
         for old, new in moves.items():
             gained[old] -= len(self.readers.get(old, ()))
             gained[new] += len(self.readers.get(old, ()))
@@ -95,9 +96,10 @@ class Editor:
             gained.update(moves.get(key, key) for key in dict.fromkeys(self._reads(node)))
         for name in replaced:
             drop(self.nodes[name])
-        while suspects:
+        while suspects:  # whatever is left without a reader goes too, and so on upwards
             if (node := suspects.pop()) not in leaving and self.is_dead(node, gained):
                 drop(node)
+        # A new node that is dead at once neither leaves nor comes.
         old_nodes = [node for node in leaving if self.nodes.get(node.name) is node]
         old_nodes.sort(key=lambda node: self.position[node.name])
         return Edit(root, old_nodes, [node for node in added if node not in leaving], forwarded)

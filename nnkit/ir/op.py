@@ -29,7 +29,7 @@ class Trait(Flag):
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """An op either runs (it has `infer` and `kernel`) or belongs to a source dialect (it has `lower`)."""
+    """An op that runs has `infer` and `kernel`. One of a source dialect has `lower`, and a few have both."""
 
     name: str
     family: str = "other"  # its colour in a picture and its heading in the docs
@@ -55,7 +55,7 @@ class Op:
     """How a node breaks the op's definition, if it does. Asked only once the node has failed."""
 
     traits: Trait = Trait.NONE
-    core: bool = False
+    core: bool = False  # built in, and not a user's or a dialect's
     any_rank: bool = False  # `infer` or `lower` copes with inputs whose shape is None
     pure: bool = True  # equal inputs give equal outputs
     on_host: bool = False  # the kernel needs real arrays, so it cannot be part of a jitted stage

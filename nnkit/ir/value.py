@@ -67,6 +67,7 @@ class Type:
 
 
 emitter: ContextVar[Callable[..., Any] | None] = ContextVar("emitter", default=None)
+"""Where `emit` sends an op: to the current builder, or to a composite's interpreter."""
 
 
 def emit(op: str, /, *inputs: Any, **attrs: Any) -> Any:
@@ -97,7 +98,7 @@ class Value(Annotated):
     Inside a rule or a lowering, arithmetic on values adds nodes.
 
     A value equals itself in every version of its graph, however its type is inferred there. It never equals
-    a value of another model, even one of the same name.
+    a value of another model, even one of the same name. A graph looks values up by name alone.
     """
 
     name: str
@@ -147,6 +148,7 @@ class Value(Annotated):
         return self.annotation(Quantization)
 
     def renamed(self, name: str) -> Value:
+        """Another value, with an identity of its own."""
         return Value(name, self.dtype, self.shape, self.data, self.contents, self.sequence, self.annotations)
 
     def in_place_of(self, old: Value) -> Value:

@@ -1,8 +1,8 @@
 """The loop IR. It knows nothing of graphs, and nothing of LLVM.
 
-Read `index` and `values` for the formula of one element, `stages` for what a kernel computes, `schedule` for
-the steps that choose an order, and `lowering` for how those become `statements`. An emitter takes them as a
-`routine`, whose sizes are arguments.
+It reads in two sittings. First `terms`, `index` and `values` give the formula of one element, and `stages`
+what a kernel computes. Then the scheduler: `schedule` has the steps that choose an order, and `nesting` and
+`lowering` turn those into `statements`. An emitter takes these as a `routine`, whose sizes are arguments.
 """
 
 from nnkit.loops.index import Index, as_index, clamped, extreme, flattened, unflattened, variable

@@ -90,10 +90,10 @@ class _Lowering:
         return tensor(LOCAL, local.name, local.dtype, shape), located
 
     def in_loops(self, formula: Any) -> Any:
-        def relocate(term: Term, inside: Callable[[Any], Any]) -> Term | None:
-            if term.op == "load" and term.args[1] in self.locals:
-                local, located = self.locals[term.args[1]]
-                return Expr("load", local.dtype, local, located(inside(term.args[2])), inside(term.args[3]))
+        def relocate(term: Any, inside: Callable[[Any], Any]) -> Term | None:
+            if term.op == "load" and term.tensor in self.locals:
+                local, located = self.locals[term.tensor]
+                return Expr("load", local.dtype, local, located(inside(term.at)), inside(term.guards))
             return None
 
         formula = self.schedule.in_loops(formula)
@@ -137,10 +137,11 @@ class _Lowering:
         role = LOCAL if RANGE in tile.values() else REGISTERS
         sums = self.fresh(role, {"add": "sums", "mul": "products"}.get(combine, "best"), dtype, list(tile))
         so_far = sums.load(list(tile))
-        ends, edges = partition(guards, reduced)
+        _, on_results = partition(guards, reduced)
         # A tile that hangs over the edge is computed whole, from zeros, so that its loop has no branches.
-        overhang = [g for g in edges if inner[next(v for v in reversed(inner) if v in g.variables)] != RANGE]
+        overhang = [guard for guard in on_results if _innermost_kind(guard, inner) != RANGE]
         term = self.in_loops(term)
+        # A step that lies in padding for the whole tile is left out, and its loads then need no guard.
         skipped = [guard for guard in skippable(combine, term) if guard.variables.isdisjoint(tile)]
         term, hints = self.packed(term, {**outer, **inner}, len(outer))
         term = kept_inside(assuming(skipped, term), overhang)
@@ -151,26 +152,28 @@ class _Lowering:
             tested = [guard for guard in (*guards, *skipped) if guard not in overhang]
             return with_hints(inner, tested, store(sums, list(tile), step), hints)
 
-        inside = for_all_steps(term, inner) if self.schedule.peeled else {}
+        clear = for_all_steps(term, inner) if self.schedule.peeled else {}  # of all edges, says each test
+        if clear:
+            run = branch(all_of(list(clear.values())), steps(assuming(clear, term)), steps(term))
+        else:
+            run = steps(term)
         results = {each: kind for each, kind in tile.items() if each not in reduced}
         lanes = tuple(each for each in tile if each in reduced)
         result = Expr("reduce", dtype, combine, lanes, so_far) if lanes else so_far
-        return (
-            *nest(tile, (), store(sums, list(tile), neutral(combine, dtype))),
-            *branch(
-                all_of(list(inside.values())), steps(assuming(inside, term)), steps(term) if inside else ()
-            ),
-            *self.finished(stage, results, [g for g in guards if g not in ends], result),
-        )
+        start = nest(tile, (), store(sums, list(tile), neutral(combine, dtype)))
+        return start + run + self.finished(stage, results, on_results, result)
 
-    def packed(self, term: Expr, kinds: Kinds, outer: int) -> tuple[Expr, Block]:
-        """The term with each part that reads only a packed tensor taken from its copy, and the prefetches."""
+    def packed(self, term: Expr, kinds: Kinds, outside: int) -> tuple[Expr, Block]:
+        """The term with each part that reads only a packed tensor taken from its copy, and the prefetches.
+
+        The first `outside` of the loops stand around the reduction.
+        """
         hints: list[Statement] = []
 
         def replace(part: Term, _: Any) -> Term | None:
             if not isinstance(part, Expr):
                 return part
-            read = {load.args[1] for load in walk(part) if load.op == "load"}
+            read = {load.tensor for load in walk(part) if load.op == "load"}
             if len(read) != 1 or (source := read.pop()).name not in self.schedule.packed:
                 return None
             value = kept_inside(part, self.schedule.tails)
@@ -180,7 +183,7 @@ class _Lowering:
             copy = self.fresh(CONSTANT if for_good else LOCAL, f"{source.name}_packed", part.dtype, own)
             plain = dict.fromkeys(own, RANGE)
             if own and kinds.get(own[-1]) == VECTOR:  # scattered elements are copied faster one by one
-                places = (flattened(t.args[2], source.shape) for t in walk(value) if t.op == "load")
+                places = (flattened(t.at, source.shape) for t in walk(value) if t.op == "load")
                 plain[own[-1]] = (
                     VECTOR if all(place.stride(own[-1]) in (0, 1) for place in places) else UNROLLED
                 )
@@ -192,32 +195,38 @@ class _Lowering:
             else:
                 self.place(loops, nest(plain, (), store(copy, own, value)))
             if for_good and source.name in self.schedule.prefetched:
-                hints.extend(_next_panel(copy, own, kinds, outer, self.schedule.tails))
+                hints.extend(_next_panel(copy, own, kinds, outside, self.schedule.tails))
             return copy.load(own)
 
         return (rewritten(term, replace) if self.schedule.packed else term), tuple(hints)
 
 
+def _innermost_kind(guard: Expr, kinds: Kinds) -> str:
+    return next(kind for variable, kind in reversed(kinds.items()) if variable in guard.variables)
+
+
 def _is_padded(tail: Expr) -> bool:
     """Whether `storage` knows how far the index of a tail can go."""
-    return (ends := bounds(tail.args[1])) is not None and ends[0] == 0
+    return (ends := bounds(tail.index)) is not None and ends[0] == 0
 
 
 def _picks_innermost(value: Expr, kinds: dict[Index, str]) -> dict[Index, str]:
     """Written out side by side, the options of a `pick` share their loads, and nothing is left to choose."""
-    picks = {term.args[1] for term in walk(value) if term.op == "pick"} & kinds.keys()
+    picks = {term.index for term in walk(value) if term.op == "pick"} & kinds.keys()
     rest = {each: RANGE for each in kinds if each not in picks}
     return rest | {each: UNROLLED for each in kinds if each in picks} if picks else kinds
 
 
-def _next_panel(copy: Tensor, own: Sequence[Index], kinds: Kinds, outer: int, tails: Sequence[Expr]) -> Block:
+def _next_panel(
+    copy: Tensor, own: Sequence[Index], kinds: Kinds, outside: int, tails: Sequence[Expr]
+) -> Block:
     """A panel is what one reduction reads. The passes over it each fetch an even share of the next."""
-    around, inner = list(kinds)[:outer], list(kinds)[outer:]
+    around, inner = list(kinds)[:outside], list(kinds)[outside:]
     steps = [each for each in inner if kinds[each] == RANGE]
     passes = around[-1:] if around and around[-1] not in own else []
     if not steps:
         return ()
-    ends = {each: [t.args[2] for t in tails if t.args[1].stride(each) == 1] for each in passes}
+    ends = {each: [t.operands[1] for t in tails if t.index.stride(each) == 1] for each in passes}
     counts = [maximum(minimum(each.extent, *ends.get(each, ())), 1) for each in (*passes, *steps)]
     panel = product(each.extent for each in own if each in inner)
     start = flattened([0 if each in inner else each for each in own], copy.shape) + panel

@@ -44,9 +44,9 @@ def _nested(kinds: Kinds, guards: Sequence[Expr], body: Block) -> Block:
 
 def _is_rising(guard: Expr, loops: Any) -> bool:
     """Whether the guard can only stop holding as these loops go on."""
-    if guard.op != "within" or not (ends := bounds(guard.args[1])) or ends[0] != 0:
+    if guard.op != "within" or not (ends := bounds(guard.index)) or ends[0] != 0:
         return False
-    strides = [guard.args[1].stride(variable) for variable in loops]
+    strides = [guard.index.stride(variable) for variable in loops]
     return all(isinstance(stride, int) and stride >= 0 for stride in strides)
 
 
@@ -98,14 +98,16 @@ def with_hints(kinds: Kinds, guards: Sequence[Expr], body: Block, hints: Block) 
 
 def skippable(combine: str, term: Expr) -> list[Expr]:
     """Guards without which a reduction's term changes nothing, so that the step can be left out."""
-    if term.op == "where" and term.args[3] is neutral(combine, term.dtype):
-        return [part for part in walk(term.args[1]) if part.op == "within" and _needs(term.args[1], part)]
+    if term.op == "where":
+        condition, _, otherwise = term.operands
+        needed = [part for part in walk(condition) if part.op == "within" and _needs(condition, part)]
+        return needed if otherwise is neutral(combine, term.dtype) else []
     factors = term.operands if term.op == "mul" else (term,)
     loads = [factor.operands[0] if factor.op == "cast" else factor for factor in factors]
     if combine != "add" or any(load.op != "load" for load in loads):
         return []
     # Zero times an infinity is not zero, so the other factor must be known to have none.
-    return list(loads[0].args[3]) if all(load.args[1].source == FINITE for load in loads[1:]) else []
+    return list(loads[0].guards) if all(load.tensor.source == FINITE for load in loads[1:]) else []
 
 
 def _needs(condition: Expr, part: Expr) -> bool:
@@ -120,7 +122,7 @@ def for_all_steps(value: Expr, loops: Kinds) -> dict[Expr, Expr]:
     """For the guards in a value: a test, outside these loops, of whether each holds in all their steps."""
     tests = {}
     for guard in (term for term in walk(value) if term.op == "within"):
-        strides = {each: guard.args[1].stride(each) for each in loops}
+        strides = {each: guard.index.stride(each) for each in loops}
         if all(isinstance(stride, int) for stride in strides.values()):
             ends = (
                 {v: as_index((v.extent - 1) * (s * way > 0)) for v, s in strides.items()} for way in (-1, 1)

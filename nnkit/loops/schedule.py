@@ -17,7 +17,7 @@ from nnkit.loops.index import Index, extreme, never_negative, quotient, unflatte
 from nnkit.loops.stages import CONSTANT, INPUT, OUTPUT, Algorithm, Stage
 from nnkit.loops.terms import substituted, walk
 from nnkit.loops.values import At, Expr, conditions, within
-from nnkit.shapes import ceil_div, product
+from nnkit.shapes import ceil_div, evaluate, product
 
 if TYPE_CHECKING:
     from nnkit.loops.statements import Loops
@@ -47,7 +47,7 @@ class Schedule(Drawable):
     algorithm: Algorithm
     order: At  # every loop, outermost first
     origins: Mapping[Index, Index]  # by loop: an axis that it comes from
-    values: Mapping[Index, Index] = field(default_factory=dict)  # by axis, as a formula of the loops
+    formulas: Mapping[Index, Index] = field(default_factory=dict)  # by axis, as a formula of the loops
     tails: tuple[Expr, ...] = ()  # what must hold where a split does not come out even
     vectors: frozenset[Index] = frozenset()
     unrolled: frozenset[tuple[Index, str | None]] = frozenset()
@@ -69,7 +69,7 @@ class Schedule(Drawable):
 
         With `overlap`, a last block that would hang over the edge moves back, and repeats some steps.
         """
-        step = Step("split", (loop, factor, *[True] * bool(overlap)))
+        step = Step("split", (loop, factor, True) if overlap else (loop, factor))
         old = self._untouched(step, loop)
         if type(factor) is not int or not 1 <= factor <= LARGEST_FACTOR:
             raise _refused(step, f"the factor must be a whole number from 1 to {LARGEST_FACTOR:,}")
@@ -238,10 +238,16 @@ class Schedule(Drawable):
 
     def in_loops(self, formula: Any) -> Any:
         """A formula of the axes, as one of the loops."""
-        return substituted(formula, self.values)
+        return substituted(formula, self.formulas)
 
     def _role(self, loop: Index, stage: Stage) -> str:
-        return "reduced" if self.is_reduced(loop, stage) else "axis" * (self.origins[loop] in stage.axes)
+        if self.is_reduced(loop, stage):
+            return "reduced"
+        return "axis" if self.origins[loop] in stage.axes else ""
+
+    def _is_unrolled(self, loop: Index) -> bool:
+        """In any stage."""
+        return any(loop is other for other, _ in self.unrolled)
 
     def _is_ordered(self, loop: Index) -> bool:
         return self.origins[loop] in self.algorithm.last.ordered
@@ -254,7 +260,7 @@ class Schedule(Drawable):
 
     def _untouched(self, step: Step, name: str) -> Index:
         loop = self._loop(step, name)
-        if loop in self.vectors or loop in self.shared or any(loop is other for other, _ in self.unrolled):
+        if loop in self.vectors or loop in self.shared or self._is_unrolled(loop):
             raise _refused(
                 step, f"an earlier step has settled how {name} runs. Put this step before that one"
             )
@@ -266,7 +272,7 @@ class Schedule(Drawable):
             raise _refused(
                 step, f"{name} has {loop.extent} steps, not a number from 1 to {most}. Split it first"
             )
-        if loop in self.vectors or (step.kind == "vectorize" and loop in dict(self.unrolled)):
+        if loop in self.vectors or (step.kind == "vectorize" and self._is_unrolled(loop)):
             raise _refused(step, f"an earlier step has settled how {name} runs")
         return loop
 
@@ -281,12 +287,15 @@ class Schedule(Drawable):
                 raise _refused(step, f"the name {loop.name} is taken")
         last = list(values)[-1]
         place = sum(loop not in values for loop in self.order[: self.order.index(last)])
-        formulas = {axis: substituted(value, values) for axis, value in self.values.items()}
+        formulas = {axis: substituted(value, values) for axis, value in self.formulas.items()}
         return self._after(
             step,
             order=(*kept[:place], *new, *kept[place:]),
             origins={**self.origins, **dict.fromkeys(new, self.origins[last])},
-            values={**{old: value for old, value in values.items() if self.origins[old] is old}, **formulas},
+            formulas={
+                **{old: value for old, value in values.items() if self.origins[old] is old},
+                **formulas,
+            },
             tails=conditions(*substituted(self.tails, values), *tail),
         )
 
@@ -312,7 +321,7 @@ class Schedule(Drawable):
                 )
             if self._is_ordered(loop):
                 return f"each step of {loop.name} depends on the step before"
-            if loop in self.vectors or loop in dict(self.unrolled):
+            if loop in self.vectors or self._is_unrolled(loop):
                 return f"{loop.name} cannot be shared or parallel, and also unrolled or a vector"
         for outer, inner in itertools.combinations(self.loops_of(last) if last.ordered else (), 2):
             if self.is_reduced(outer, last) and self._is_ordered(inner):
@@ -322,7 +331,9 @@ class Schedule(Drawable):
             for loop in loops[:-1]:
                 if loop in self.vectors:
                     return f"a vector loop must be innermost, but {loops[-1].name} is inside {loop.name}"
-            copies = math.prod(loop.args[1] for loop in loops if self.kind(loop, stage) == UNROLLED)
+            copies = math.prod(
+                evaluate(loop.extent, {}) for loop in loops if self.kind(loop, stage) == UNROLLED
+            )
             if copies > MOST_COPIES:
                 return f"it would write the body {copies} times, and the limit is {MOST_COPIES}"
         return None

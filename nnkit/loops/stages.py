@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from nnkit.errors import UnsupportedError
 from nnkit.ir import DType
 from nnkit.loops.index import Index, Position, as_index, variable
 from nnkit.loops.terms import Term, walk
@@ -97,7 +98,12 @@ class Stage:
 
     @cached_property
     def reduction(self) -> Expr | None:
-        return next((term for term in self.terms if term.op == "reduce"), None)
+        found = [term for term in self.terms if term.op == "reduce"]
+        if len(found) > 1:
+            raise UnsupportedError(
+                "A stage holds one reduction. Put the other in a stage of its own with `stored`."
+            )
+        return found[0] if found else None
 
     @property
     def reduced_axes(self) -> At:

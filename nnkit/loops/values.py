@@ -22,7 +22,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Expr, Any], Expr]:
 
 
 class Expr(Term):
-    """`op(dtype, *operands)`. Most ops are those of the graph, on single elements. The others are:
+    """`op(dtype, *operands)`. Most ops are the graph's elementwise primitives, and `fma`. The others are:
 
     - `number(text)` and `position(index)`;
     - `load(tensor, at, guards)`, which is 0 and reads nothing unless all its guards hold;
@@ -44,6 +44,13 @@ class Expr(Term):
     @property
     def operands(self) -> tuple[Any, ...]:
         return self.args[1:]
+
+    # Of a `load`.
+    tensor = property(lambda self: self.args[1])
+    at = property(lambda self: self.args[2])
+    guards = property(lambda self: self.args[3])
+    # Of a `within`, a `position` or a `pick`.
+    index = property(lambda self: self.args[1])
 
     @property
     def number(self) -> Any:

@@ -10,7 +10,7 @@ from nnkit.errors import ShapeError
 from nnkit.ir import OPS, Array, Trait, Value, dtype_name, emit, is_float
 from nnkit.loops import Expr
 from nnkit.ops.arrays import Arrays
-from nnkit.ops.composite import composite
+from nnkit.ops.composite import composite, of_arrays
 from nnkit.ops.define import float_dtype, per_element, require_choice, unchanged
 from nnkit.ops.elements import on_elements
 
@@ -54,7 +54,7 @@ def _activation(name: str, cost: int, **fields: Any) -> Callable[..., Any]:
 
 
 # JAX's has a derivative of 0 at 0, and not the half that `maximum` gives.
-@_activation("relu", 1, infer=unchanged, stepwise=True, under_jax=lambda xp, x: xp.jax.nn.relu(x))
+@_activation("relu", 1, infer=unchanged, run=of_arrays, under_jax=lambda xp, x: xp.jax.nn.relu(x))
 def relu(x: Value) -> Any:
     """`max(x, 0)`."""
     return emit("maximum", x, 0)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from nnkit.errors import UnsupportedError
 from nnkit.ir import OPS, Node
 from nnkit.loops import Expr, Index, Operand, variable
 from nnkit.shapes import Shape, Size
@@ -61,15 +62,18 @@ class Element:
     reads: str
     moves_to: Callable[..., Any] | None = None
     """For a view that shows each element once: `moves_to(at, **attrs)` is where the input's element goes."""
-    objects: Callable[[Node], str | None] | None = None
+    objection: Callable[[Node], str | None] | None = None
     """Why the formula does not cover a node, if that is so."""
     on_numbers: Callable[..., Expr] | None = None
+    """For a `pointwise` op: the same as a function of single elements."""
 
 
 ELEMENTS: dict[str, Element] = {}
 
 
 def element(op: str, reads: str, **fields: Any) -> Callable[[Formula], Formula]:
+    """The decorated function is the op's `Element.formula`, and `fields` are the others."""
+
     def define(formula: Formula) -> Formula:
         ELEMENTS[op] = Element(formula, reads, **fields)
         return formula
@@ -91,6 +95,8 @@ def pointwise(op: str) -> Callable[[Formula], Formula]:
 
 
 def on_elements(op: str, /, *elements: Any, **attrs: Any) -> Expr:
-    function = ELEMENTS[op].on_numbers
-    assert function is not None
+    if not (function := ELEMENTS[op].on_numbers if op in ELEMENTS else None):
+        raise UnsupportedError(
+            f"{op} has no formula on single elements, so no elementwise op can be made of it."
+        )
     return function(*elements, **{**OPS[op].defaults, **attrs})

@@ -14,7 +14,7 @@ from nnkit.loops import Expr, Index, Operand, stored, stretched, total, where
 from nnkit.ops.activations import activated, emit_activation, require_activation
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.build import cast
-from nnkit.ops.composite import composite
+from nnkit.ops.composite import composite, of_arrays
 from nnkit.ops.define import common_dtype, core_op, float_dtype, require_rank
 from nnkit.ops.elements import OFTEN, Place, element, reduction_axes
 from nnkit.ops.norms import softmax_of
@@ -71,7 +71,7 @@ def _linear_type(x: Value, w: Value, b: Value | None = None, *, activation: str 
     return Type(common_dtype(x, w, b), (*x.shape[:-1], w.shape[1]))
 
 
-@composite("linear", "matmul", _linear_type, stepwise=True, traits=Trait.PRODUCT, flops=_matmul_flops)
+@composite("linear", "matmul", _linear_type, run=of_arrays, traits=Trait.PRODUCT, flops=_matmul_flops)
 def linear(x: Value, w: Value, b: Value | None = None, *, activation: str | None) -> Value:
     """`activation(x @ w + b)`, for `w` of shape [in, out]. The bias may be left out."""
     return emit_activation(x @ w if b is None else x @ w + b, activation)
@@ -120,7 +120,7 @@ def _too_many_factors(node: Node) -> str | None:
     return "one nest of loops would do far more work than pairs of products" if len(node.inputs) > 2 else None
 
 
-@element("einsum", OFTEN, objects=_too_many_factors)
+@element("einsum", OFTEN, objection=_too_many_factors)
 def _einsum_element(at: Place, a: Operand, b: Operand | None = None, *, equation: str) -> Expr:
     terms, _, result = equation.partition("->")
     factors = list(zip(terms.split(","), (a, b) if b else (a,), strict=True))
@@ -166,7 +166,7 @@ def _attention_flops(node: Node) -> Size:
 
 
 @composite(
-    "attention", "attention", _attention_type, stepwise=True, traits=Trait.PRODUCT, flops=_attention_flops
+    "attention", "attention", _attention_type, run=of_arrays, traits=Trait.PRODUCT, flops=_attention_flops
 )
 def attention(
     q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, fill: float, zero_nans: bool

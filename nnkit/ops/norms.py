@@ -13,7 +13,7 @@ from nnkit.loops import Expr, Index, Operand, apply, reduced, stored, where
 from nnkit.ops import miscompiles
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.build import along, cast
-from nnkit.ops.composite import composite, of_elements
+from nnkit.ops.composite import composite, in_float32, of_elements
 from nnkit.ops.define import core_op, float_dtype, per_element, require_distinct, require_rank
 from nnkit.ops.elements import IN_PLACE, ONCE, Place, element, reduction_axes
 from nnkit.ops.reductions import mean_of, reduce_max, summed
@@ -110,13 +110,13 @@ def _normalized(
     return y if bias is None else y + bias
 
 
-@composite("rms_norm", "norm", _norm_type, flops=per_element(4))
+@composite("rms_norm", "norm", _norm_type, run=in_float32, flops=per_element(4))
 def rms_norm(*values: Value, **attrs: Any) -> Any:
     """`x / sqrt(mean(x²) + epsilon) * scale + bias` over `axes`. Scale and bias are optional."""
     return _normalized(False, *values, **attrs)
 
 
-@composite("layer_norm", "norm", _norm_type, flops=per_element(7))
+@composite("layer_norm", "norm", _norm_type, run=in_float32, flops=per_element(7))
 def layer_norm(*values: Value, **attrs: Any) -> Any:
     """`rms_norm` of `x` minus its mean. With other `axes`, it is instance and group normalisation too."""
     return _normalized(True, *values, **attrs)
@@ -163,7 +163,7 @@ def _standardized(
     return (x - mean) * (scale / emit("sqrt", variance + epsilon)) + bias
 
 
-@composite("batch_norm", "norm", _batch_norm_type, flops=per_element(3))
+@composite("batch_norm", "norm", _batch_norm_type, run=in_float32, flops=per_element(3))
 def batch_norm(x: Value, *vectors: Value, axis: int, epsilon: float) -> Any:
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with stored statistics along `axis`."""
     return _standardized(x, *along(x, axis, *vectors), epsilon=epsilon)

@@ -12,7 +12,7 @@ from nnkit.ir import Array, Type, Value, dtype_name, emit, is_integer
 from nnkit.loops import Expr, Operand, apply, where
 from nnkit.ops.arrays import Arrays
 from nnkit.ops.build import along, cast
-from nnkit.ops.composite import composite, of_arrays, of_elements
+from nnkit.ops.composite import composite, in_float32, of_arrays, of_elements
 from nnkit.ops.define import common_dtype, float_dtype, per_element, require_rank
 from nnkit.ops.elements import IN_PLACE, Place, element
 from nnkit.shapes import broadcast_shapes, require_equal, require_same_shape
@@ -62,7 +62,7 @@ def _quantize_in_jax(xp: Arrays, *arrays: Array, axis: int | None) -> Array:
     "quantize",
     "quantization",
     _quantize_type,
-    stepwise=True,
+    run=of_arrays,
     under_jax=_quantize_in_jax,
     flops=per_element(4),
 )
@@ -98,7 +98,7 @@ def _real_number(code: Value, scale: Value, zero_point: Value) -> Value:
     return cast(cast(code, np.int32) - cast(zero_point, np.int32), scale.dtype) * scale
 
 
-@composite("dequantize", "quantization", _dequantize_type, flops=per_element(2))
+@composite("dequantize", "quantization", _dequantize_type, run=in_float32, flops=per_element(2))
 def dequantize(x: Value, scale: Value, zero_point: Value, *, axis: int | None) -> Value:
     """`(x - zero_point) * scale`, in the scale's dtype."""
     return _real_number(x, *_along(x, axis, scale, zero_point))

@@ -200,7 +200,7 @@ def _rounds_each_step(node: Node) -> str | None:
     return "a running result in 16 bits would lose precision" if is_narrow else None
 
 
-@element("cumulative", IN_PASSES, objects=_rounds_each_step)
+@element("cumulative", IN_PASSES, objection=_rounds_each_step)
 def _cumulative_pass(
     outputs: Sequence[Tensor], x: Operand, *, axis: int, combine: str, reverse: bool
 ) -> list[Stage]:
@@ -251,7 +251,7 @@ def _needs_a_sort(node: Node) -> str | None:
     )
 
 
-@element("top_k", IN_PASSES, objects=_needs_a_sort)
+@element("top_k", IN_PASSES, objection=_needs_a_sort)
 def _top_k_pass(
     outputs: Sequence[Tensor], x: Operand, *, k: int, axis: int, largest: bool, total_order: bool = False
 ) -> list[Stage]:

@@ -101,7 +101,7 @@ def _window_varies(node: Node) -> str | None:
     return "the number of cells that it blends changes with the sizes" if varies else None
 
 
-@element("resize", OFTEN, objects=_window_varies)
+@element("resize", OFTEN, objection=_window_varies)
 def _resize_element(
     at: Place, x: Operand, *, axes: Any, sizes: Any, scales: Any, region: Any, fill: float, **attrs: Any
 ) -> Expr:

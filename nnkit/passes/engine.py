@@ -25,7 +25,10 @@ _LONGEST_STEM = 200  # new nodes are named after old ones, and a long chain must
 
 
 Veto: TypeAlias = Callable[[Node, Sequence[Node], Sequence[Node]], str | None]
-"""Given a rewrite's root, the nodes that would go and those that would come: an objection, or None."""
+"""Given a rewrite's root, the nodes that would leave and those that would come: an objection, or None.
+
+After None the edit is made, so a veto may take note of it.
+"""
 
 
 class Bounds(NamedTuple):
@@ -67,11 +70,12 @@ class _Rewriter:
         self.rules, self.strategy, self.bounds, self.builder = rules, strategy, bounds, builder
         builder.facts.learning = False  # a rewrite may not demand more of the inputs
         self.editor = Editor(graph)
-        self.view = Neighbourhood(self.editor, allowance)
+        self.neighbourhood = Neighbourhood(self.editor, allowance)
         self.log = Log(graph)
         self.steps: list[Step] = []
         self.declined: defaultdict[str, dict[str, str]] = defaultdict(dict)  # node, rule, reason
         self.waiting: list[list[str]] = [[] for _ in rules]
+        # By op, and whether the node has shapes: the waiting lists that it joins.
         self.audiences: dict[tuple[str, bool], list[list[str]]] = {}
         self.visits: Counter[tuple[Value, ...]] = Counter()
         self.broken = {problem.node for problem in graph.problems}
@@ -110,7 +114,7 @@ class _Rewriter:
             for name in names:
                 node = editor.nodes.get(name)  # it may be gone, or its name may have passed to another op
                 if node and (not rule.ops or node.op in rule.ops) and self.bounds.admits(node):
-                    self.view.asker = index, name
+                    self.neighbourhood.asker = index, name
                     self._try(rule, node)
             self._wake()
         return self._close_step(rule.name, started, first)
@@ -122,7 +126,7 @@ class _Rewriter:
         builder.stem = node.name[:_LONGEST_STEM]
         builder.scope, builder.annotations = node.scope, node.annotations
         try:
-            answer = rule.function(self.view, node)
+            answer = rule.function(self.neighbourhood, node)
         except Late:
             answer = Declined("a shape or operand is known only at run time")
         except Exception as error:
@@ -172,7 +176,7 @@ class _Rewriter:
         """Offer the changed nodes to every rule, and again those whose rule asked about what changed."""
         changes = self.editor.take_changes()
         self._offer(changes.nodes)
-        for index, name in self.view.outdated(changes):
+        for index, name in self.neighbourhood.outdated(changes):
             self.waiting[index].append(name)
 
     def _close_step(self, name: str, started: float, first: int) -> bool:
@@ -226,7 +230,9 @@ class _Rewriter:
             builder = Builder(leaf.name, self.builder)
             for constraint in leaf.raw_constraints:
                 builder.facts.assume(constraint)
-            inner = _Rewriter(leaf, self.rules, self.strategy, self.bounds, builder, self.view.allowance)
+            inner = _Rewriter(
+                leaf, self.rules, self.strategy, self.bounds, builder, self.neighbourhood.allowance
+            )
             result = inner.run()
             for name, reasons in inner.declined.items():
                 self.declined.setdefault(name, reasons)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nnkit.ir import ABSENT, Node, Value
+from nnkit.ir import Node, Value
 from nnkit.ir.editor import Changes, Editor
 from nnkit.limits import MAX_FOLDED_BYTES
 
@@ -76,7 +76,7 @@ class Neighbourhood:
 
     def original(self, constant: Value) -> Value:
         """The first constant asked about that is equal bit for bit; that may be `constant` itself."""
-        if constant == ABSENT:
+        if not constant.name:  # an input that is left out
             return constant
         if constant.name not in self._originals:
             data = constant.data

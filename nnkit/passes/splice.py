@@ -49,7 +49,7 @@ class Splice:
             if self.editor.nodes[name].defines and self._loses_size(self.editor.nodes[name]):
                 return Declined(f"{name!r} finds a size that other nodes use")
         for old, new in swaps.items():
-            if (declined := self._place(old, new, new.name in made)) is not None:
+            if (declined := self._hand_over(old, new, new.name in made, len(swaps) == 1)) is not None:
                 return declined
         self.builder.rename(0, self._renamed)
         return self.editor.plan(self.root.name, self.replaced, self.added, self.forwarded)
@@ -105,7 +105,8 @@ class Splice:
     def _loses_size(self, node: Node) -> bool:
         return not any(new.defines == node.defines for new in self.added)
 
-    def _place(self, old: Value, new: Value, is_new: bool) -> Declined | None:
+    def _hand_over(self, old: Value, new: Value, is_new: bool, is_alone: bool) -> Declined | None:
+        """Let `new` stand for `old`: by taking its name where it can, and else by taking its readers."""
         editor = self.editor
         if new.is_constant:
             takes_name = old.name in editor.outputs or not (old.is_constant or new.name in editor.readers)
@@ -118,17 +119,15 @@ class Splice:
             self._renamed[new.name] = old
         elif old.name not in editor.outputs:
             self.forwarded[old.name] = self._renamed.get(new.name, new)
-        elif len(self.root.outputs) == 1 and not self.added and self._may_rename(new):
+        elif is_alone and len(self.root.outputs) == 1 and not self.added and self._may_rename(new):
             # An output keeps its name, so the node that it now comes from takes that name.
             writer = editor.nodes[editor.writer[new.name]]
             self.builder.add(
                 writer.rewired(writer.inputs, tuple(old if v == new else v for v in writer.outputs))
             )
             self.replaced[writer.name], self.forwarded[new.name] = None, old
-        elif self.root.op == "identity" and self.root.inputs[0] == new:
-            return Declined(f"the output {old.name!r} needs a node to give it its name")
         elif self.root.op == "identity":
-            return Declined(f"the output {old.name!r} needs a node of its own")
+            return Declined(f"the output {old.name!r} needs a node to give it its name")
         else:
             self._renamed[self.builder.emit("identity", new).name] = old
         return None
@@ -169,9 +168,12 @@ def _parents(before: Sequence[Node], after: Sequence[Node]) -> dict[Node, Node]:
     A layer goes by its kind first, so a conv keeps its name when it absorbs the nodes after it.
     """
     writers = {value: node for node in before for value in node.outputs}
+    namesakes = {node.name: node for node in before}  # one that only had its result renamed is still itself
     children: dict[Node, Node] = {}
     for node in after:
-        if (old := writers.get(node.output)) and (
+        if node.name in namesakes:
+            children[namesakes[node.name]] = node
+        elif (old := writers.get(node.output)) and (
             old.op == node.op or _LAYERS.keys().isdisjoint((old.op, node.op))
         ):
             children.setdefault(old, node)

@@ -10,7 +10,6 @@ from typing import Any
 
 from nnkit.backends import Context
 from nnkit.backends.function import NodeRunner
-from nnkit.backends.registry import default_backend
 from nnkit.backends.uploads import Uploads
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node, find_op
@@ -38,12 +37,13 @@ from nnkit.runtime.tuning import Tuner
 def compile_graph(graph: Graph, options: Options, groups: Grouping = lambda graph: {}) -> Program:
     """`groups` finds the boxes of a graph's picture, which a pin may name."""
     graph = runnable(graph, "compile")
-    if options.backend is None:
-        first = "xla" if options.mesh is not None else default_backend()
-        with suppress(NoBackendError):  # XLA is left out while it is not needed, and JAX is not imported
-            return Compiler(graph, dataclasses.replace(options, backend=first)).program(graph, groups)
-        options = dataclasses.replace(options, backend=[first, "xla", "numpy"])
-    return Compiler(graph, options).program(graph, groups)
+    compiler = Compiler(graph, options)
+    try:
+        return compiler.program(graph, groups)
+    except NoBackendError:
+        if options.backend is not None:
+            raise
+    return compiler.with_fallbacks(graph).program(graph, groups)
 
 
 class Compiler:
@@ -76,6 +76,12 @@ class Compiler:
             "plan_memory": partial(plan, options.planner),
         }
 
+    def with_fallbacks(self, graph: Graph) -> Compiler:
+        """The default list gains XLA only when a node needs it, since that imports JAX."""
+        listed = [*self.order, "xla", "numpy"]
+        pins = {key: self.backends[name] for key, name in self.pins.items()}
+        return Compiler(graph, dataclasses.replace(self.options, backend=listed, pin=pins))
+
     def program(self, source: Graph, groups: Grouping) -> Program:
         options = self.options
         tuner = Tuner(options.tune, example_sizes(source, options.sizes)) if options.tune else None
@@ -95,7 +101,7 @@ class Compiler:
         pins = Pins(self.pins)
         candidates = self._candidates(pins, self.options.jit_after or 1)
         keys, veto = PinKeys(source, candidates), _veto(pins, frozenset(map(str, self.options.shard or ())))
-        graph = keys.optimised(
+        graph = keys.optimised(  # without pins, this is just the first of the two calls
             lambda: (
                 run_rules(source, self.rules, self.options.strategy, Bounds(veto)) if self.rules else source
             ),
@@ -165,10 +171,15 @@ class Compiler:
 
     def _variant(self, placement: Placements, graph: Graph, from_source: bool) -> Dispatcher:
         """A program's graph with other outputs: the one that it was given, or the one that it runs."""
-        if from_source:
+        if not from_source:
+            choice = {node: placement[node].backend for node in graph.nodes}
+            return self._placed_as(dict.fromkeys(self.backends, ()), graph, choice)
+        try:
             return self._compile(graph)._dispatcher
-        choice = {node: placement[node].backend for node in graph.nodes}
-        return self._placed_as(dict.fromkeys(self.backends, ()), graph, choice)
+        except NoBackendError:  # a node that the usual outputs do not need
+            if self.options.backend is not None:
+                raise
+        return self.with_fallbacks(graph)._compile(graph)._dispatcher
 
 
 def _expected_sizes(graph: Graph, sizes: Mapping[str, int] | None) -> Mapping[str, int]:
@@ -189,9 +200,11 @@ def _predict(
 def _veto(pins: Pins, sharded: frozenset[str]) -> Veto | None:
     """What keeps rewrites from undoing the user's pins and shardings, if there are any."""
 
-    def veto(root: Node, taken: Sequence[Node], added: Sequence[Node]) -> str | None:
-        before, after = ({v.name for n in nodes for v in (*n.inputs, *n.outputs)} for nodes in (taken, added))
+    def veto(root: Node, leaving: Sequence[Node], coming: Sequence[Node]) -> str | None:
+        before, after = (
+            {v.name for n in nodes for v in (*n.inputs, *n.outputs)} for nodes in (leaving, coming)
+        )
         lost = sharded.intersection(before - after)
-        return f"{min(lost)!r} is sharded" if lost else pins.objection(root, taken, added)
+        return f"{min(lost)!r} is sharded" if lost else pins.objection(root, leaving, coming)
 
     return veto if pins.backends or sharded else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -28,7 +28,7 @@ def _of_type(kinds: Any, wanted: str, default: Any = None, within: range | None 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those without a check here name rules, nodes or sizes, and are checked against the graph."""
+    """Those without a check here name backends, devices, rules or nodes, and are checked on lookup."""
 
     backend: str | Backend | Sequence[str | Backend] | None = None
     optimize: bool = _of_type(bool, "True or False (passes= chooses the passes)", True)
@@ -43,7 +43,7 @@ class Options:
     sizes: Mapping[str, int] | None = _of_type(Mapping | None, "a dict by symbol")
     executor: str = _one_of(EXECUTORS, "linear")
     planner: str = _one_of(PLANNERS, "wic")
-    exact: bool = True
+    exact: bool = _of_type(bool, "True or False", True)
     precision: str = _one_of(("float32", "tf32", "bfloat16"), "float32")
     tune: bool | str | os.PathLike[str] = _of_type(
         bool | str | os.PathLike, "True or the path of a cache", False
@@ -59,7 +59,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            _check(option.name, getattr(self, option.name), **option.metadata)
+            _check(option.name, given := getattr(self, option.name), **option.metadata)
+            if isinstance(given, Iterator):  # a compile may read it more than once
+                object.__setattr__(self, option.name, tuple(given))
         if not self.optimize and self.passes is not None:
             raise InputError("passes= chooses rewrites, so it needs optimize=True.")
         if self.shard and self.mesh is None:

@@ -328,3 +328,18 @@ def test_a_rule_that_feeds_itself_is_named(again):
         nk.optimize(
             graph_of(NEGATIONS), passes=[Rule("restless", ("neg",), lambda _, n: again(n), "user", "")]
         )
+
+
+def test_one_value_may_stand_for_an_inner_value_and_an_output_at_once():
+    graph = nk.parse(
+        "graph(x: f32[2]) {\n v = exp(x)\n a = abs(v)\n z = neg(a)\n y = relu(v)\n return y, z }"
+    )
+
+    @nk.rule("relu")
+    def positive_already(_, node):
+        return {graph["a"]: graph["v"], node.output: graph["v"]}
+
+    result = nk.optimize(graph, passes=[positive_already])
+    verify(result)
+    x = np.float32([0, 1])
+    np.testing.assert_allclose(nk.compile(result, backend="numpy")(x), [np.exp(x), -np.exp(x)])

@@ -182,3 +182,10 @@ def test_nodes_that_other_options_do_not_make_are_refused():
     with pytest.raises(UnknownPins, match=r"Cannot pin the slice node.*same options") as caught:
         pinned(graph, [*pieces, "stem"], optimize=False)
     assert list(caught.value.keys) == pieces
+
+
+@pytest.mark.parametrize("tail", ["y = identity(a)", "b = neg(a)\n y = neg(b)"])
+def test_a_pin_holds_on_a_node_that_comes_to_write_the_output(tail):
+    graph = nk.parse(f"graph(x: f32[3]) {{\n a = exp(x)\n {tail}\n return y }}")
+    program = nk.compile(graph, pin={"a": "numpy"})
+    assert [(node.op, program.placement[node].backend) for node in program.graph.nodes] == [("exp", "numpy")]

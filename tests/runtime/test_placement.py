@@ -198,3 +198,20 @@ def test_a_validator_that_answers_yes_or_no_is_told_how():
     vague.check = lambda node, context: True
     with pytest.raises(InputError, match="Return None"):
         nk.compile(diamond()[0], backend=vague)
+
+
+LARGEST = "t, i = top_k(x, k=1, axis=0)"  # of float64, which native declines
+
+
+def test_a_value_that_only_xla_computes_can_be_asked_for_later():
+    graph = nk.parse(f"graph(x: f64[3]) {{\n {LARGEST}\n y = neg(x)\n return y }}")
+    program = nk.compile(graph)
+    assert program.backends == ("native",)
+    assert program.run({"x": [1.0, 5.0, 2.0]}, outputs=["t"])["t"].tolist() == [5.0]
+
+
+def test_options_given_as_iterators_hold_when_the_default_falls_back():
+    graph = nk.parse(f"graph(x: f64[3]) {{\n {LARGEST}\n a = neg(t)\n y = neg(a)\n return y }}")
+    used = [step.name for step in nk.optimize(graph).history]
+    assert [node.op for node in nk.compile(graph).graph.nodes] == ["top_k"]
+    assert [node.op for node in nk.compile(graph, skip=iter(used)).graph.nodes] == ["top_k", "neg", "neg"]

@@ -34,8 +34,8 @@ def why_no_formula(node: Node, ops: Mapping[str, Op], facts: Facts) -> str | Non
         if value.dtype not in _DTYPES:
             return f"it has no loops for {value.dtype.name}"
     if node.op in ELEMENTS:
-        objects = ELEMENTS[node.op].objects
-        return objects(node) if objects else None
+        objection = ELEMENTS[node.op].objection
+        return objection(node) if objection else None
     try:
         parts = opened(alone(node), ops, facts)
     except NNKitError as error:

@@ -12,7 +12,7 @@ import numpy as np
 from nnkit.errors import FormatError, LimitError
 from nnkit.formats.nnk.schema import GRAPH_FIELDS, KEYS, NODE_FIELDS, RECORDS, parse_dtype
 from nnkit.formats.nnk.signature import SavedSignature
-from nnkit.ir import Array, Graph, Node, Origin, Problem, Value, find_op
+from nnkit.ir import ABSENT, Array, Graph, Node, Origin, Problem, Value, find_op
 from nnkit.ir.annotations import ANNOTATIONS
 from nnkit.limits import MAX_NESTING, MAX_NODES, MAX_RANK
 from nnkit.ops.contents import Ratio
@@ -32,7 +32,7 @@ class Decoder:
             raise LimitError(f"It has more than {MAX_NODES:,} nodes, or more than {MAX_NESTING} levels.")
         for op in {node["op"] for node in record["nodes"]}:
             find_op(op)  # a dialect may bring annotations of its own
-        first: dict[str, Value] = {}  # a value is listed again where a reader has other annotations on it
+        first = {"": ABSENT}  # a value is listed again where a reader has other annotations on it
         listed = map(self._value, record["values"])
         values = dict(enumerate(value.in_place_of(first.setdefault(value.name, value)) for value in listed))
 

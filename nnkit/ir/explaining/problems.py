@@ -53,7 +53,7 @@ def failure(builder: Builder, node: Node, error: Exception, retry: Retry) -> Pro
     for story in stories:
         if not story.value.is_constant:
             lines += ["", "  " + repr(story).replace("\n", "\n  ")]
-    whole = builder.source if len(builder.problems) < _MOST_RETRIED else None
+    whole = builder.whole_graph if len(builder.problems) < _MOST_RETRIED else None
     fixes = list(Adviser(node, retry, whole, builder.problems).fixes(stories))
     fixes = fixes or ["change the node or its inputs so that this holds, or check shapes="]
     lines += ["", f"  Fix: {', or '.join(fixes)}."]

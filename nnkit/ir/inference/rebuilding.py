@@ -39,7 +39,7 @@ def rebuild(
     with Builder(graph.name, parent) as builder:
         builder.reserve_names(graph)
         builder.explains &= trying is None
-        builder.source = None if parent or sizes else graph
+        builder.whole_graph = None if parent or sizes else graph
         values = dict(trying or {})
         for value in graph.inputs:
             shape = value.shape and tuple(substitute(size, sizes) for size in value.shape)
@@ -84,6 +84,7 @@ def lower_nodes(
             node = node.rewired(tuple([values.get(v.name, v) for v in node.inputs]), node.outputs)
             builder.stem, builder.scope, builder.origins = node.name, node.scope, node.origins
             builder.facts.node = node.name
+            # Bodies are inferred again too.
             if sizes or (node.dialect == "core" and has_trait(node, Trait.CONTROL)):
                 node = _without_dead_branches(_substituted(builder, node, sizes))
             for old, new in zip(node.outputs, _lower_node(builder, node), strict=True):
@@ -103,11 +104,12 @@ def _lower_node(builder: Builder, node: Node) -> Sequence[Value]:
     for value in node.inputs:
         if value.shape is None and value.dtype == UNKNOWN:  # the problem is further up
             return _keep(builder, node, unknown)
-    marks = len(builder.nodes), len(builder.facts.constraints), len(builder.problems)
+    start = len(builder.nodes)
+    marks = start, len(builder.facts.constraints), len(builder.problems)  # where to roll back to
     try:
         try:
             builder.reusable_symbols = list(node.defines)
-            return _adopt(builder, node, _expand(builder, op, node), marks[0])
+            return _adopt(builder, node, _expand(builder, op, node), start)
         except Late as late:
             _roll_back(builder, *marks)
             builder.reusable_symbols, builder.new_symbols = list(node.defines), []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from nnkit.backends import Backend
-from nnkit.backends.registry import find_backend
+from nnkit.backends.registry import default_backend, find_backend
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node
 from nnkit.runtime.options import Options
@@ -25,7 +25,10 @@ def lineup(graph: Graph, options: Options) -> Lineup:
         from nnkit.backends.xla.sharded import ShardedXLA
 
         backends["xla"] = ShardedXLA(graph, options.mesh, options.shard or {})
-    listed = list(options.backend) if isinstance(options.backend, list | tuple) else [options.backend]
+    chosen = options.backend
+    if chosen is None:
+        chosen = default_backend() if options.mesh is None else "xla"
+    listed = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
 
     def name_of(wanted: Any) -> str:
         if isinstance(wanted, str) and wanted in backends:

@@ -42,13 +42,13 @@ class Pins:
         scope = self._pinned_scope(node)
         return Pin(self.backends[scope], f"pinned by its scope {scope!r}") if scope else None
 
-    def objection(self, root: Node, taken: Sequence[Node], added: Sequence[Node]) -> str | None:
+    def objection(self, root: Node, leaving: Sequence[Node], coming: Sequence[Node]) -> str | None:
         """A pinned node stays in the graph. A rewrite may only put a node of the same op in its place."""
-        for node in taken:
+        for node in leaving:
             if node.name in self.nodes:
-                if node is not root or all(new.op != node.op for new in added):
+                if node is not root or all(new.op != node.op for new in coming):
                     return f"{node.name!r} is pinned"
-            elif node.op in self.backends and all(new.op != node.op for new in added):
+            elif node.op in self.backends and all(new.op != node.op for new in coming):
                 return f"the op {node.op} of {node.name!r} is pinned"
             elif (scope := self._pinned_scope(node)) != (home := self._pinned_scope(root)):
                 if scope in self.closed_scopes:

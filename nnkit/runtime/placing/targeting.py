@@ -51,14 +51,14 @@ def _within(backend: str, owners: dict[str, Placement], veto: Veto | None) -> Bo
     def is_ours(node: Node) -> bool:
         return node.name not in owners or owners[node.name].backend == backend
 
-    def judge(root: Node, taken: Sequence[Node], added: Sequence[Node]) -> str | None:
-        for node in taken:
+    def judge(root: Node, leaving: Sequence[Node], coming: Sequence[Node]) -> str | None:
+        for node in leaving:
             # Two backends' changes of layout may cancel at their border.
             if not is_ours(node) and (node.op != "transpose" or owners[node.name].pinned):
                 return f"{node.name!r} runs on {owners[node.name].backend}"
-        objection = veto(root, taken, added) if veto else None
+        objection = veto(root, leaving, coming) if veto else None
         if not objection and root.name in owners:
-            owners.update(dict.fromkeys((node.name for node in added), owners[root.name]))
+            owners.update(dict.fromkeys((node.name for node in coming), owners[root.name]))
         return objection
 
     return Bounds(judge, is_ours)

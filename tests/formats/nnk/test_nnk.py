@@ -10,6 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
 import pytest
 
 import nnkit as nk
@@ -171,3 +172,15 @@ def test_a_mutated_file_gives_a_graph_or_an_error(tmp_path):
         except NNKitError:
             refused += 1
     assert 500 < refused < 1000
+
+
+def test_an_input_that_is_left_out_is_not_taken_for_an_empty_constant(reopened):
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+    g (float[n] x, int64[1] start, int64[1] stop, int64[1] step, float[1] x1)
+        => (float[m] y, float[0] z) <float[0] e = {}> {
+        z = Add(x1, e)
+        y = Slice(x, start, stop, , step)
+    }"""
+    graph = reopened(nk.load(onnx.parser.parse_model(text)))
+    y, _ = nk.compile(graph)(np.float32([1, 2, 3, 4]), [1], [3], [1], [0])
+    assert y.tolist() == [2, 3]
