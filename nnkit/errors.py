@@ -16,6 +16,12 @@ class GraphError(NNKitError):
     """A graph is malformed, lacks a name that was asked for, or has problems that stop it from running."""
 
 
+class NoSuchName(GraphError, KeyError):
+    """A value, node or kernel that was looked up by name is not there."""
+
+    __str__ = GraphError.__str__  # KeyError would put the message in quotes
+
+
 class ShapeError(NNKitError):
     """Shapes or dtypes do not fit an op."""
 

@@ -50,16 +50,14 @@ class Context:
         self, value: Value, layout: str = AS_GIVEN, arrange: Callable[[Array], Array] | None = None
     ) -> Any:
         """A constant in this backend's memory. It is arranged and uploaded once for each layout."""
+
+        def upload(data: Array) -> Any:
+            return self.backend.upload(arrange(data) if arrange else data)
+
         key = value.name, layout
         with self.lock:
             if key not in self.constants:
-                data, place = value.data, (self.backend.name, layout)
-                upload = self.uploads.find(place, data)
-                self.hold(
-                    key,
-                    upload
-                    or self.uploads.add(place, data, self.backend.upload(arrange(data) if arrange else data)),
-                )
+                self.hold(key, self.uploads.fetch((self.backend.name, layout), value.data, upload))
             return self.constants[key]
 
     def hold(self, key: tuple[str, str], upload: Upload) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -39,6 +39,9 @@ class Uploads:
     def add(self, place: Hashable, data: Array, tensor: Any) -> Upload:
         self._found[_key(place, data)] = upload = Upload(data, tensor)
         return upload
+
+    def fetch(self, place: Hashable, data: Array, make: Callable[[Array], Any]) -> Upload:
+        return self.find(place, data) or self.add(place, data, make(data))
 
 
 def _key(place: Hashable, data: Array) -> Hashable:

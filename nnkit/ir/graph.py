@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from nnkit.drawable import Drawable
-from nnkit.errors import GraphError, InputError, suggest
+from nnkit.errors import GraphError, InputError, NoSuchName, suggest
 from nnkit.ir.fixed import Fixed
 from nnkit.ir.history import History
 from nnkit.ir.node import Node
@@ -121,7 +121,7 @@ class Graph(Drawable):
 
     def __getitem__(self, name: str | Value) -> Value:
         if str(name) not in self.values:
-            raise _NoSuchName(f"{self.name!r} has no value {str(name)!r}. {suggest(name, self.values)}")
+            raise NoSuchName(f"{self.name!r} has no value {str(name)!r}. {suggest(name, self.values)}")
         return self.values[str(name)]
 
     __iter__ = None  # or Python would iterate with g[0], g[1] and so on
@@ -139,7 +139,7 @@ class Graph(Drawable):
 
     def node(self, name: str) -> Node:
         if name not in self._nodes:
-            raise _NoSuchName(f"{self.name!r} has no node {name!r}. {suggest(name, self._nodes)}")
+            raise NoSuchName(f"{self.name!r} has no node {name!r}. {suggest(name, self._nodes)}")
         return self._nodes[name]
 
     def producer(self, value: str | Value) -> Node | None:
@@ -212,10 +212,6 @@ class Graph(Drawable):
             for name in dict.fromkeys(value.name for value in node.inputs):
                 readers.setdefault(name, []).append(node)
         return readers
-
-
-class _NoSuchName(GraphError, KeyError):
-    __str__ = GraphError.__str__  # KeyError would put the message in quotes
 
 
 def in_order(roots: Iterable[Node], needs: Callable[[Node], Iterable[Node]]) -> tuple[Node, ...]:

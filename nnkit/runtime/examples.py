@@ -12,8 +12,6 @@ from nnkit.ir import Array, DType, Graph, Value, is_float, is_integer
 from nnkit.shapes import evaluate, substitute
 from nnkit.shapes.legal import check_sizes, legal_sizes
 
-GUESSED_SIZE = 64
-"""Stands for a size that depends on data, until a run has found it."""
 _KNOB_ELEMENTS = 4
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nnkit.drawable import Drawable
-from nnkit.errors import GraphError, InputError
+from nnkit.errors import InputError, NoSuchName
 from nnkit.ir import Node
 from nnkit.loops import Schedule
 from nnkit.runtime.dispatcher import Dispatcher
@@ -92,12 +92,8 @@ class Kernels(Drawable):
 
     def _place(self, node: str | Node) -> tuple[Any, int]:
         if (name := self._name(node)) not in self._places:
-            raise _NoKernel(f"There is no kernel for {self.placement[name]}.")
+            raise NoSuchName(f"There is no kernel for {self.placement[name]}.")
         return self._places[name]
-
-
-class _NoKernel(GraphError, KeyError):
-    __str__ = GraphError.__str__
 
 
 def _stages(runners: Iterable[Any]) -> Iterator[Any]:

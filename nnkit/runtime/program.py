@@ -26,6 +26,7 @@ from nnkit.runtime.placing.placement import Placements
 from nnkit.runtime.profile import Event, Profile, profile
 from nnkit.runtime.stages import Stage, Task, group_stages
 from nnkit.runtime.tuning import Tuning
+from nnkit.shapes.legal import GUESSED_SIZE
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -171,5 +172,5 @@ def _sizes(dispatcher: Dispatcher, example: Mapping[str, int], given: Mapping[st
     """Sizes to show things at: those given, else the last call's, else the example's."""
     graph, usual = dispatcher.graph, {**example, **dispatcher.last_sizes}
     of_inputs = {name: size for name, size in {**usual, **given}.items() if name not in graph.data_symbols}
-    of_data = {name: given.get(name, usual.get(name, examples.GUESSED_SIZE)) for name in graph.data_symbols}
+    of_data = {name: given.get(name, usual.get(name, GUESSED_SIZE)) for name in graph.data_symbols}
     return {**examples.example_sizes(graph, of_inputs), **of_data}

@@ -19,9 +19,8 @@ from nnkit.errors import FormatError
 from nnkit.formats.files import as_path, replacing
 from nnkit.ir import Type
 from nnkit.loops import Schedule
-from nnkit.runtime.examples import GUESSED_SIZE
 from nnkit.shapes import evaluate
-from nnkit.shapes.legal import broken
+from nnkit.shapes.legal import GUESSED_SIZE, broken
 
 FORMAT_VERSION = 1
 _ROUNDS = 9

@@ -11,6 +11,8 @@ from nnkit.shapes.dim import Dim, Size, evaluate, symbol, symbols_of
 from nnkit.shapes.facts import Facts
 from nnkit.shapes.shape import shape_text
 
+GUESSED_SIZE = 64
+"""Stands for a size that depends on data, until a run has found it."""
 _SEARCH_RADIUS = 2048
 _APART = " If the axes called {} may differ, give each a name of its own with nk.load(..., shapes=)."
 

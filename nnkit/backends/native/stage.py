@@ -60,8 +60,7 @@ class NativeStage:
 
     @cached_property
     def target(self) -> Target:
-        expected = self.context.expected_sizes().items()
-        return Target(self.backend.cpu.vectors, tuple(item for item in expected if item[0] in self.symbols))
+        return Target.of(self.piece, self.backend.cpu.vectors, self.context.expected_sizes())
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -127,9 +127,7 @@ class OpenCL(Backend):
         return None if device.keeps_subnormals else context.flushing_refusal(node)
 
     def _target(self, node: Node, context: Context) -> Target:
-        symbols = alone(node).mentioned_symbols
-        expected = (item for item in context.expected_sizes().items() if item[0] in symbols)
-        return Target(self.device.vectors, tuple(expected))
+        return Target.of(alone(node), self.device.vectors, context.expected_sizes())
 
     def _groups(self, node: Node, context: Context) -> list[Group]:
         def start(part: Node, operands: Sequence[Operand]) -> Start | None:

@@ -129,9 +129,8 @@ class Function:
 
     def _constant(self, value: Value, layout: str, key: Hashable, make: Callable[[Array], Any]) -> Any:
         """It goes to the device once for each layout, whatever the sizes."""
-        context, data, place = self.context, as_it_lies(value), (self.context.backend.memory, key)
-        upload = context.uploads.find(place, data) or context.uploads.add(place, data, make(data))
-        return context.hold((value.name, layout), upload)
+        upload = self.context.uploads.fetch((self.context.backend.memory, key), as_it_lies(value), make)
+        return self.context.hold((value.name, layout), upload)
 
     def _packed(self, copy: Tensor, setup: Loops, source: Tensor, data: Array) -> DeviceArray:
         packed = self._new(copy)

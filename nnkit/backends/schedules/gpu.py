@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from nnkit.backends.schedules import products, winograd
 from nnkit.backends.schedules.cpu import best_for_vectors, merged
-from nnkit.backends.schedules.target import Target, Vectors
+from nnkit.backends.schedules.target import Target, Vectors, names_of
 from nnkit.loops import Algorithm, Index, Schedule
 from nnkit.loops.stages import CONSTANT
 
@@ -39,7 +39,7 @@ def _one_stage(schedule: Schedule, target: Target) -> Schedule:
     free = [loop for loop in loops if loop not in reduced and loop not in stage.ordered]
     results, steps = (target.count(loop.extent for loop in part) for part in (free, reduced))
     is_shared = bool(reduced) and steps >= ITEMS // 2 and (along in reduced or results < ITEMS)
-    outer, serial, inner = _names(free), _names(list(stage.ordered)), _names(reduced)
+    outer, serial, inner = names_of(free), names_of(stage.ordered), names_of(reduced)
     if not (spread := inner if is_shared else outer):
         return schedule.reorder(*serial, *inner)
     schedule = _in_items(schedule.merge("item", *spread), "item")
@@ -57,10 +57,10 @@ def _product(plain: Schedule, target: Target) -> Schedule | None:
         return None
     rows = min(max(target.count(loop.extent for loop in product.rows), 1), _TILE_ROWS)
     vectors, column = 2 if columns >= 2 * ITEMS else 1, product.column.name
-    schedule = schedule.merge("row", *_names(product.rows)).split("row", rows)
+    schedule = schedule.merge("row", *names_of(product.rows)).split("row", rows)
     schedule = _in_items(schedule, column).split(f"{column}0", vectors)
-    outer, tile = [*_names(product.batch), "row0", f"{column}00"], ["row1", f"{column}01", f"{column}1"]
-    schedule = products.tiled(schedule.reorder(*outer, *_names(product.depth), *tile), tile)
+    outer, tile = [*names_of(product.batch), "row0", f"{column}00"], ["row1", f"{column}01", f"{column}1"]
+    schedule = products.tiled(schedule.reorder(*outer, *names_of(product.depth), *tile), tile)
     schedule = schedule.parallel(outer[-1])
     packs = product.b.role == CONSTANT and not product.b_is_in_order
     return schedule.pack(product.b.name) if packs else schedule
@@ -78,7 +78,7 @@ def _rows(schedule: Schedule) -> Schedule:
                 spread.append(axis)
     for axis in spread:
         schedule = _in_items(schedule, axis.name)
-    outer, lanes = _names(rows), [f"{axis.name}1" for axis in spread]
+    outer, lanes = names_of(rows), [f"{axis.name}1" for axis in spread]
     between = [loop.name for loop in schedule.order if loop.name not in (*outer, *lanes)]
     schedule = schedule.reorder(*outer, *between, *lanes).then(("vectorize", (name,)) for name in lanes)
     return schedule.parallel(outer[-1]) if outer else schedule
@@ -87,7 +87,3 @@ def _rows(schedule: Schedule) -> Schedule:
 def _in_items(schedule: Schedule, name: str) -> Schedule:
     extent = next(loop.extent for loop in schedule.order if loop.name == name)
     return schedule.split(name, min(max(extent, 1), ITEMS) if isinstance(extent, int) else ITEMS)
-
-
-def _names(loops: list[Index]) -> list[str]:
-    return [loop.name for loop in loops]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from nnkit.backends.schedules.target import Target, Vectors, in_vectors, places
+from nnkit.backends.schedules.target import Target, Vectors, in_vectors, names_of, places
 from nnkit.loops import Index, Schedule, Stage, Tensor
 from nnkit.loops.stages import CONSTANT
 from nnkit.loops.terms import walk
@@ -114,7 +114,7 @@ def schedule(
     if any(isinstance(loop.extent, Dim) for loop in product.rows):
         row_count = max(row_count, _FEWEST_ROWS)
     tile = tile or best_tile(row_count, columns, lanes, target.vectors)
-    batch, depth = _names(product.batch), _names(product.depth)
+    batch, depth = names_of(product.batch), names_of(product.depth)
     schedule, panel, tile_loops = in_panels(schedule, product.column.name, tile.vectors, lanes)
     is_constant = product.b.role == CONSTANT
     packs = is_constant or not product.b_is_in_order or row_count >= 4 * tile.rows
@@ -156,7 +156,7 @@ def schedule_of_rows(schedule: Schedule, target: Target) -> tuple[Schedule, list
     if stages[-1] not in found or not all(product.rows for product in found.values()):
         return None
     row, lanes = found[stages[-1]].rows[-1], target.lanes(stages[-1])
-    outer = _names([axis for axis in stages[-1].axes if axis is not found[stages[-1]].column])
+    outer = names_of([axis for axis in stages[-1].axes if axis is not found[stages[-1]].column])
     if row not in stages[0].axes or any(row not in product.rows for product in found.values()):
         return None
     tile = best_tile(target.count([row.extent]), 64, lanes, target.vectors)
@@ -180,7 +180,7 @@ def schedule_of_rows(schedule: Schedule, target: Target) -> tuple[Schedule, list
         )
         schedule, panel, vectors = in_panels(schedule, product.column.name, own.vectors, lanes)
         panels.append(panel)
-        depths += _names(product.depth)
+        depths += names_of(product.depth)
         inside.append(vectors)
     named = [*shared, *panels, f"{i}01", *depths, f"{i}1", *(name for vectors in inside for name in vectors)]
     schedule = schedule.reorder(*named, *(loop.name for loop in schedule.order if loop.name not in named))
@@ -215,7 +215,7 @@ def _in_rows(schedule: Schedule, product: Product, tile: Tile, target: Target) -
 
     A tile runs on into the next line of an image if that pays.
     """
-    *others, last = names = _names(product.rows)
+    *others, last = names = names_of(product.rows)
     if not others:
         return schedule.split(last, tile.rows), f"{last}0", f"{last}1"
     merged, stage = schedule.merge("row", *names), schedule.algorithm.last
@@ -234,7 +234,3 @@ def tiled(schedule: Schedule, loops: Sequence[str]) -> Schedule:
     for loop in loops[:-1]:
         schedule = schedule.unroll(loop)
     return schedule.vectorize(loops[-1])
-
-
-def _names(loops: Sequence[Index]) -> list[str]:
-    return [loop.name for loop in loops]

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nnkit.ir import DType
+from nnkit.ir import DType, Graph
 from nnkit.loops import Index, Schedule, Stage, flattened
 from nnkit.loops.index import quotient
 from nnkit.loops.values import F32, F64
 from nnkit.shapes import Size, evaluate
-
-GUESSED_SIZE = 64
+from nnkit.shapes.legal import GUESSED_SIZE
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,11 @@ class Target(NamedTuple):
     vectors: Vectors
     sizes: tuple[tuple[str, int], ...] = ()
 
+    @staticmethod
+    def of(piece: Graph, vectors: Vectors, expected: Mapping[str, int]) -> Target:
+        """With only the sizes that the piece uses, so that like layers of other programs share a schedule."""
+        return Target(vectors, tuple(item for item in expected.items() if item[0] in piece.mentioned_symbols))
+
     def count(self, extents: Iterable[Size]) -> int:
         sizes = defaultdict(lambda: GUESSED_SIZE, self.sizes)
         try:
@@ -62,6 +66,10 @@ def in_vectors(schedule: Schedule, name: str, lanes: int) -> Schedule:
     return schedule.split(name, lanes, overlap)
 
 
+def names_of(loops: Iterable[Index]) -> list[str]:
+    return [loop.name for loop in loops]
+
+
 def places(terms: Iterable[Any]) -> list[Index]:
     """Where in its tensor each load among these terms reads."""
-    return [flattened(term.args[2], term.args[1].shape) for term in terms if term.op == "load"]
+    return [flattened(term.at, term.tensor.shape) for term in terms if term.op == "load"]

@@ -14,9 +14,9 @@ from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Node, is_float
 from nnkit.ir.cost import flops
 from nnkit.ops import Arrays, run_graph
-from nnkit.runtime.examples import GUESSED_SIZE
 from nnkit.runtime.feeds import accept, input_sizes
 from nnkit.shapes import evaluate
+from nnkit.shapes.legal import GUESSED_SIZE
 
 FAR_OFF = 0.1
 _FLOPS_PER_STEP, _FLOPS_PER_NODE = 6e10, 5e6  # what judging or ranking may cost, and the price of a call

@@ -13,8 +13,8 @@ from nnkit.errors import FormatError, InputError
 from nnkit.formats.files import as_path, replacing
 from nnkit.ir import Node, Value, dtype_name
 from nnkit.ir.cost import flops
-from nnkit.runtime.examples import GUESSED_SIZE
 from nnkit.shapes import Size, evaluate, symbols_of
+from nnkit.shapes.legal import GUESSED_SIZE
 
 FORMAT, VERSION = "nnkit costs", 1
 

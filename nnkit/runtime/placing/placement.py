@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from nnkit.backends import Context
 from nnkit.drawable import Drawable
-from nnkit.errors import GraphError, InputError, UnsupportedError, suggest
+from nnkit.errors import InputError, NoSuchName, UnsupportedError, suggest
 from nnkit.ir import Graph, Node
 from nnkit.ops import needs_host
 from nnkit.runtime.placing.pins import Pins
@@ -49,10 +49,10 @@ class Placements(Mapping[str, Placement], Drawable):
         for rewrite in () if name in self._placements else self.graph.history.rewrites:
             if any(old.name == name for old in rewrite.before) and all(n.name != name for n in rewrite.after):
                 if not rewrite.after:
-                    raise _NotPlaced(f"Node {asked!r} runs nowhere: the rule {rewrite.rule} removed it.")
+                    raise NoSuchName(f"Node {asked!r} runs nowhere: the rule {rewrite.rule} removed it.")
                 name = rewrite.after[-1].name
         if name not in self._placements:
-            raise _NotPlaced(f"The program has no node {asked!r}. {suggest(asked, self._placements)}")
+            raise NoSuchName(f"The program has no node {asked!r}. {suggest(asked, self._placements)}")
         return self._placements[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -65,10 +65,6 @@ class Placements(Mapping[str, Placement], Drawable):
         counts = Counter((placement.backend, placement.reason) for placement in self.values())
         lines = [f"{count:6} on {backend}: {reason}" for (backend, reason), count in counts.most_common()]
         return "\n".join([f"{len(self)} nodes", *lines[:20], *["   ..."] * (len(lines) > 20)])
-
-
-class _NotPlaced(GraphError, KeyError):
-    __str__ = GraphError.__str__  # KeyError would put the message in quotes
 
 
 class NoBackendError(UnsupportedError):
